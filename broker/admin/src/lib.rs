@@ -1,0 +1,1 @@
+//! Kafka's admin API as pure functions of the metadata.

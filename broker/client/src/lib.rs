@@ -1,0 +1,1 @@
+//! The client that the operator and the command line share.

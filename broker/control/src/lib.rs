@@ -1,0 +1,1 @@
+//! The controller and each node's session with it.

@@ -1,0 +1,1 @@
+//! The file system as the log sees it, real and simulated.

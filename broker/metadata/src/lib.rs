@@ -1,0 +1,1 @@
+//! The cluster's metadata: records, image, placement and elections.

@@ -1,0 +1,1 @@
+//! The replicated metadata log, on Raft.

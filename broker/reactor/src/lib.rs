@@ -1,0 +1,1 @@
+//! The thread that drives a node: sockets, timers and disk jobs.

@@ -1,0 +1,1 @@
+//! A running broker: data directory, control thread, ports.

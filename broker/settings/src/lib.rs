@@ -1,0 +1,1 @@
+//! Topic and broker settings: names, types, defaults and checks.

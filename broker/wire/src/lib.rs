@@ -1,0 +1,17 @@
+//! Kafka's wire protocol and record batches, and the vocabulary that all of the broker shares.
+//!
+//! It works on bytes in memory, and touches no socket, file or clock.
+
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod ids;
+mod payload;
+mod time;
+
+pub use ids::{
+    BrokerEpoch, ClusterId, DiskId, InvalidId, LeaderEpoch, NodeId, Offset, PartitionId,
+    ProducerId, TopicId,
+};
+pub use kafka_protocol::ResponseError as ErrorCode;
+pub use payload::{Chunk, FileRange, Payload, Readable};
+pub use time::{Moment, Now};

@@ -1,0 +1,1 @@
+//! Ottla's Kubernetes API types.

@@ -1,0 +1,1 @@
+//! Tests and benchmarks on real processes, clients and Kubernetes.
