@@ -4,10 +4,19 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod batch;
+mod codec;
+pub mod hello;
 mod ids;
 mod payload;
 mod time;
+mod varint;
 
+pub use batch::{
+    Batch, BatchBuilder, BatchError, BatchHeader, Headers, Marker, Record, RecordError, RecordIter,
+    Records, Refusal, Rules, TimestampType, batches, marker, stamp, validate,
+};
+pub use codec::{Compression, MAX_DECOMPRESSED_BYTES};
 pub use ids::{
     BrokerEpoch, ClusterId, DiskId, InvalidId, LeaderEpoch, NodeId, Offset, PartitionId,
     ProducerId, TopicId,
