@@ -7,6 +7,7 @@ use crate::setting::{HOUR, settings};
 use crate::{Kind, Scope, Setting, SettingError, TopicSettings, Values, foreign, topic};
 
 const UNLIMITED: &str = "2147483647";
+const MIGRATIONS: &[&str] = &["bidirectional", "upgrade", "downgrade", "disabled"];
 const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const LEADER_ONLY: &str = "org.apache.kafka.common.replica.LeaderSelector";
 
@@ -57,7 +58,7 @@ settings! {
             Setting::new("auto.leader.rebalance.enable", Kind::Boolean).or("true").live(),
         /// How often the controller looks for leadership to return.
         leader_imbalance_check_interval: Duration =
-            Setting::new("leader.imbalance.check.interval.seconds", int(1)).or("5"),
+            Setting::new("leader.imbalance.check.interval.seconds", Kind::Long(1)).or("5"),
 
         /// The largest request. A larger one closes its connection.
         socket_request_max_bytes: usize =
@@ -124,6 +125,10 @@ settings! {
         consumer_assignors: Vec<String> =
             Setting::new("group.consumer.assignors", Kind::ListOf(&["uniform", "range"]))
                 .or("uniform,range"),
+        /// Which way a group that has members may change between the two protocols.
+        consumer_migration_policy: String =
+            Setting::new("group.consumer.migration.policy", Kind::OneOf(MIGRATIONS))
+                .or("bidirectional"),
 
         /// The most bytes of metadata with a committed offset.
         offset_metadata_max_bytes: usize =

@@ -58,6 +58,18 @@ const INERT: &[(&str, Kind, &str, &str)] = &[
         "Writes are batched by the journal, without a timer.",
     ),
     (
+        "group.consumer.assignment.interval.ms",
+        int(0),
+        "1000",
+        "A group is assigned as soon as it changes.",
+    ),
+    (
+        "producer.id.expiration.check.interval.ms",
+        int(1),
+        "600000",
+        "Producers expire when retention is applied.",
+    ),
+    (
         "replica.alter.log.dirs.io.max.bytes.per.second",
         Kind::Long(0),
         "9223372036854775807",

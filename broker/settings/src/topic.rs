@@ -39,6 +39,10 @@ settings! {
         /// The largest record batch, after compression.
         max_message_bytes: usize = Setting::new("max.message.bytes", int(0))
             .or("1048588").inherits(&[("message.max.bytes", 1)]),
+        /// The largest record inside a compressed batch, once decompressed.
+        max_decompressed_bytes: usize =
+            Setting::new("max.decompressed.message.bytes", Kind::Int(1, 2_147_483_639))
+                .or("2147483639").inherits(&[("max.decompressed.message.bytes", 1)]),
         /// The fewest in-sync replicas with which records commit. Unset, it is 2 from
         /// replication factor 3 up, else 1.
         min_insync_replicas: Option<usize> = Setting::new("min.insync.replicas", int(1))
@@ -133,6 +137,17 @@ const INERT: &[Setting] = &[
     Setting::new("remote.log.delete.on.disable", Kind::Boolean)
         .or("false")
         .ignored(NO_TIERS),
+    Setting::new("remote.copy.lag.ms", Kind::Long(-1))
+        .or("0")
+        .inherits(&[("log.remote.copy.lag.ms", 1)])
+        .ignored(NO_TIERS),
+    Setting::new("remote.copy.lag.bytes", Kind::Long(-1))
+        .or("-1")
+        .inherits(&[("log.remote.copy.lag.bytes", 1)])
+        .ignored(NO_TIERS),
+    Setting::new("errors.deadletterqueue.group.enable", Kind::Boolean)
+        .or("false")
+        .ignored("There are no share groups."),
     Setting::new("local.retention.ms", Kind::Long(-2))
         .or("-2")
         .inherits(&[("log.local.retention.ms", 1)])
