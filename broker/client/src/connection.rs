@@ -1,0 +1,250 @@
+//! One connection to one broker.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures::{SinkExt, StreamExt};
+use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
+use ottla_wire::hello::Hello;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::{Error, Result, check, text};
+
+/// The largest frame, in either direction. It is above Kafka's limit for a request, so that the
+/// broker is the one to refuse.
+const MAX_FRAME_BYTES: usize = 128 << 20;
+
+/// Every broker since Kafka 0.11 serves this version of ApiVersions, so it needs no negotiation.
+const API_VERSIONS_VERSION: i16 = 0;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub client_id: String,
+    /// The longest wait for a connection to open.
+    pub connect_timeout: Duration,
+    /// The longest wait for a reply.
+    pub timeout: Duration,
+    /// Whether the addresses are of peer ports, which serve Kafka's protocol after a hello.
+    pub peer_port: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            client_id: "ottla".to_owned(),
+            connect_timeout: Duration::from_secs(5),
+            timeout: Duration::from_secs(30),
+            peer_port: false,
+        }
+    }
+}
+
+/// A connection that makes one call at a time.
+///
+/// A call that fails or is cancelled may leave its reply on the way, so the connection is then
+/// spent: later calls fail with [`Error::Closed`].
+#[derive(Debug)]
+pub struct Connection {
+    address: String,
+    options: Options,
+    frames: Framed<TcpStream, LengthDelimitedCodec>,
+    versions: BTreeMap<i16, VersionRange>,
+    correlation_id: i32,
+    in_call: bool,
+}
+
+impl Connection {
+    /// Connects to `HOST:PORT`, and asks which versions the broker serves.
+    pub async fn open(address: &str, options: &Options) -> Result<Self> {
+        let after = options.connect_timeout;
+        let opened = timeout(after, Self::negotiate(address, options)).await;
+        opened.map_err(|_| Error::TimedOut {
+            address: address.to_owned(),
+            after,
+        })?
+    }
+
+    async fn negotiate(address: &str, options: &Options) -> Result<Self> {
+        let stream = dial(address, options.peer_port).await;
+        let stream = stream.map_err(|cause| Error::Io {
+            address: address.to_owned(),
+            cause,
+        })?;
+        let codec = LengthDelimitedCodec::builder()
+            .max_frame_length(MAX_FRAME_BYTES)
+            .new_codec();
+        let mut connection = Self {
+            address: address.to_owned(),
+            options: options.clone(),
+            frames: Framed::new(stream, codec),
+            versions: BTreeMap::new(),
+            correlation_id: 0,
+            in_call: false,
+        };
+        let request = ApiVersionsRequest::default();
+        let reply = connection.call_at(API_VERSIONS_VERSION, &request).await?;
+        check(address, reply.error_code, None)?;
+        for api in reply.api_keys {
+            let range = VersionRange {
+                min: api.min_version,
+                max: api.max_version,
+            };
+            connection.versions.insert(api.api_key, range);
+        }
+        Ok(connection)
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// What the broker advertises, by API key.
+    pub fn versions(&self) -> &BTreeMap<i16, VersionRange> {
+        &self.versions
+    }
+
+    /// The highest version of `R` that both ends know.
+    pub fn version<R: Request>(&self) -> Result<i16> {
+        let shared = self
+            .versions
+            .get(&R::KEY)
+            .map(|theirs| theirs.intersect(&R::VERSIONS));
+        let highest = shared
+            .filter(|range| !range.is_empty())
+            .map(|range| range.max);
+        highest.ok_or_else(|| Error::Unsupported {
+            address: self.address.clone(),
+            key: R::KEY,
+        })
+    }
+
+    /// Whether a call could succeed, as far as is known without making one.
+    pub fn is_usable(&self) -> bool {
+        // A broker never speaks first, so anything to read on an idle connection is its end.
+        let read = self.frames.get_ref().try_read(&mut [0]);
+        !self.in_call && read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// Makes a call at the highest version that both ends know.
+    pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        self.call_at(self.version::<R>()?, request).await
+    }
+
+    /// Makes a call at `version`, advertised or not.
+    pub async fn call_at<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
+        self.send(version, request).await?;
+        self.in_call = true;
+        let (correlation_id, reply) = self.receive::<R>(version).await?;
+        if correlation_id != self.correlation_id {
+            return Err(self.malformed(format!("it answers request {correlation_id}")));
+        }
+        self.in_call = false;
+        Ok(reply)
+    }
+
+    /// Sends a request without waiting for a reply, and returns its correlation id.
+    pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<i32> {
+        if self.in_call {
+            return Err(self.closed());
+        }
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.correlation_id)
+            .with_client_id(Some(text(&self.options.client_id)));
+        let mut frame = BytesMut::new();
+        header
+            .encode(&mut frame, R::header_version(version))
+            .and_then(|()| request.encode(&mut frame, version))
+            .map_err(|cause| Error::Encode(format!("{cause:#}")))?;
+        self.in_call = true;
+        self.send_frame(frame.freeze()).await?;
+        self.in_call = false;
+        Ok(self.correlation_id)
+    }
+
+    /// Reads the next reply as one to `R` at `version`, with its correlation id.
+    pub async fn receive<R: Request>(&mut self, version: i16) -> Result<(i32, R::Response)> {
+        let mut frame = self.read_frame().await?;
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
+        let header = header.map_err(|cause| self.malformed(cause))?;
+        let reply = R::Response::decode(&mut frame, version);
+        Ok((
+            header.correlation_id,
+            reply.map_err(|cause| self.malformed(cause))?,
+        ))
+    }
+
+    /// Sends `frame`, which is a header and a body, behind its length.
+    pub async fn send_frame(&mut self, frame: Bytes) -> Result<()> {
+        let sent = timeout(self.options.timeout, self.frames.send(frame)).await;
+        sent.map_err(|_| self.timed_out())?
+            .map_err(|cause| self.io(cause))
+    }
+
+    /// Reads the next frame, without its length.
+    pub async fn read_frame(&mut self) -> Result<Bytes> {
+        let read = timeout(self.options.timeout, self.frames.next()).await;
+        let frame = read
+            .map_err(|_| self.timed_out())?
+            .ok_or_else(|| self.closed())?;
+        frame.map(BytesMut::freeze).map_err(|cause| self.io(cause))
+    }
+
+    fn io(&self, cause: io::Error) -> Error {
+        match cause.kind() {
+            io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => self.closed(),
+            io::ErrorKind::InvalidData => self.malformed(cause),
+            _ => Error::Io {
+                address: self.address.clone(),
+                cause,
+            },
+        }
+    }
+
+    fn closed(&self) -> Error {
+        Error::Closed {
+            address: self.address.clone(),
+        }
+    }
+
+    fn timed_out(&self) -> Error {
+        Error::TimedOut {
+            address: self.address.clone(),
+            after: self.options.timeout,
+        }
+    }
+
+    fn malformed(&self, cause: impl Display) -> Error {
+        Error::Malformed {
+            address: self.address.clone(),
+            cause: format!("{cause:#}"),
+        }
+    }
+}
+
+async fn dial(address: &str, peer_port: bool) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    if peer_port {
+        stream.write_all(&Hello::ADMIN.encode()).await?;
+        let mut answer = [0; Hello::LEN];
+        stream.read_exact(&mut answer).await?;
+        if Hello::decode(&answer)
+            .map_err(io::Error::other)?
+            .cluster
+            .is_none()
+        {
+            return Err(io::Error::other("the node is not part of a cluster yet"));
+        }
+    }
+    Ok(stream)
+}

@@ -1,0 +1,25 @@
+//! The command line of an Ottla node.
+
+use anyhow::Result;
+use tokio::process::Command;
+
+use super::{Cluster, Node};
+use crate::{process, programs};
+
+pub(super) fn command(cluster: &Cluster, node: &Node) -> Result<Command> {
+    let seeds = cluster
+        .nodes
+        .iter()
+        .map(|seed| format!("{}={}", seed.id, seed.peer_address()));
+    let mut command = process::command(programs::ottla()?);
+    command.args(["broker", "--node-id", &node.id.to_string()]);
+    command.arg("--data-dir").arg(node.data_dir());
+    command.args(["--listen", &node.address()]);
+    command.args(["--peer-listen", &node.peer_address()]);
+    command.args(["--http-listen", &node.http_address()]);
+    command.args(["--seeds", &seeds.collect::<Vec<_>>().join(",")]);
+    for (name, value) in &cluster.plan.settings {
+        command.arg("--set").arg(format!("{name}={value}"));
+    }
+    Ok(command)
+}

@@ -1,0 +1,62 @@
+//! The client that the operator and the command line share.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use ottla_client::{ConfigResource, Error, NewTopic};
+use ottla_e2e::{Cluster, eventually};
+use ottla_wire::ErrorCode;
+
+#[tokio::test]
+async fn a_topic_is_created_grown_configured_and_deleted() -> Result<()> {
+    let cluster = Cluster::under_test(1).start().await?;
+    let mut client = cluster.client();
+    let orders = NewTopic {
+        name: "orders".to_owned(),
+        ..NewTopic::default()
+    };
+    client.create_topic(&orders).await?;
+    let again = client.create_topic(&orders).await.unwrap_err();
+    assert_eq!(again.code(), Some(ErrorCode::TopicAlreadyExists));
+
+    client.grow_topic("orders", 3).await?;
+    let change = BTreeMap::from([("retention.ms".to_owned(), Some("1000".to_owned()))]);
+    client
+        .alter_config(ConfigResource::Topic("orders"), &change)
+        .await?;
+    assert_eq!(client.topic("orders").await?.partitions.len(), 3);
+    let config = client.config(ConfigResource::Topic("orders")).await?;
+    let retention = config
+        .into_iter()
+        .find(|setting| setting.name == *"retention.ms");
+    assert_eq!(
+        retention.and_then(|setting| setting.value).as_deref(),
+        Some("1000")
+    );
+
+    client.delete_topic("orders").await?;
+    let gone = client.topic("orders").await.unwrap_err();
+    assert_eq!(gone.code(), Some(ErrorCode::UnknownTopicOrPartition));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_connects_again_after_its_broker_restarts() -> Result<()> {
+    let mut cluster = Cluster::under_test(1).start().await?;
+    let mut client = cluster.client();
+    let before = client.metadata(None).await?;
+
+    cluster.node_mut(1).stop().await?;
+    let refused = eventually("the closed connection to be noticed", async || match client
+        .metadata(None)
+        .await
+    {
+        Err(error @ Error::Unreachable(_)) => Ok(error),
+        other => anyhow::bail!("{other:?}"),
+    });
+    assert!(refused.await?.to_string().contains(&cluster.bootstrap()));
+
+    cluster.restart(1).await?;
+    assert_eq!(client.metadata(None).await?.cluster_id, before.cluster_id);
+    Ok(())
+}
