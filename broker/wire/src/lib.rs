@@ -4,12 +4,17 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+pub mod api;
 mod batch;
 mod codec;
+pub mod fetch;
+mod fields;
 pub mod hello;
 mod ids;
 mod payload;
+pub mod produce;
 mod time;
+mod topic;
 mod varint;
 
 pub use batch::{
@@ -24,3 +29,4 @@ pub use ids::{
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use payload::{Chunk, FileRange, Payload, Readable};
 pub use time::{Moment, Now};
+pub use topic::{Endpoint, Leader, Topic, TopicRef};
