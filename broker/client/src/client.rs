@@ -9,6 +9,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
+use ottla_metadata::ops::{Op, Outcome, Status};
 use ottla_wire::{ErrorCode, NodeId, TopicId};
 
 use crate::error::only;
@@ -51,6 +52,19 @@ impl Client {
     /// forward.
     pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         self.any().await?.call(request).await
+    }
+
+    /// Makes one of Ottla's own calls. A refusal is an error.
+    pub async fn op(&mut self, op: &Op) -> Result<Outcome> {
+        self.any().await?.op(op).await
+    }
+
+    /// The cluster's health, as its active controller sees it.
+    pub async fn status(&mut self) -> Result<Status> {
+        match self.op(&Op::Status).await? {
+            Outcome::Status(status) => Ok(*status),
+            _ => Err(Error::Omitted("the cluster's status".to_owned())),
+        }
     }
 
     /// An open connection, or else one to the first bootstrap address that answers.

@@ -9,6 +9,9 @@ use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
 use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
+use ottla_metadata::Refusal;
+use ottla_metadata::codec::Encoded;
+use ottla_metadata::ops::{self, Op, Outcome};
 use ottla_wire::hello::Hello;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -139,48 +142,45 @@ impl Connection {
 
     /// Makes a call at `version`, advertised or not.
     pub async fn call_at<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
-        self.send(version, request).await?;
-        self.in_call = true;
-        let (correlation_id, reply) = self.receive::<R>(version).await?;
-        if correlation_id != self.correlation_id {
-            return Err(self.malformed(format!("it answers request {correlation_id}")));
+        let frame = self.encode(version, request)?;
+        let mut body = self
+            .exchange(frame, R::Response::header_version(version))
+            .await?;
+        R::Response::decode(&mut body, version).map_err(|cause| self.malformed(cause))
+    }
+
+    /// Makes one of Ottla's own calls. A refusal is an error.
+    pub async fn op(&mut self, op: &Op) -> Result<Outcome> {
+        let mut frame = self.header(ops::API_KEY, ops::API_VERSION, 1)?;
+        frame.extend_from_slice(&op.encode());
+        let body = self.exchange(frame.freeze(), 0).await?;
+        match Outcome::decode(&body).map_err(|cause| self.malformed(cause))? {
+            Outcome::Refused(Refusal { code, message }) => {
+                let subject = "the controller refused".to_owned();
+                Err(Error::Refused {
+                    subject,
+                    code,
+                    message: Some(message),
+                })
+            }
+            outcome => Ok(outcome),
         }
-        self.in_call = false;
-        Ok(reply)
     }
 
     /// Sends a request without waiting for a reply, and returns its correlation id.
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<i32> {
-        if self.in_call {
-            return Err(self.closed());
-        }
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        let header = RequestHeader::default()
-            .with_request_api_key(R::KEY)
-            .with_request_api_version(version)
-            .with_correlation_id(self.correlation_id)
-            .with_client_id(Some(text(&self.options.client_id)));
-        let mut frame = BytesMut::new();
-        header
-            .encode(&mut frame, R::header_version(version))
-            .and_then(|()| request.encode(&mut frame, version))
-            .map_err(|cause| Error::Encode(format!("{cause:#}")))?;
-        self.in_call = true;
-        self.send_frame(frame.freeze()).await?;
-        self.in_call = false;
+        let frame = self.encode(version, request)?;
+        self.send_frame(frame).await?;
         Ok(self.correlation_id)
     }
 
     /// Reads the next reply as one to `R` at `version`, with its correlation id.
     pub async fn receive<R: Request>(&mut self, version: i16) -> Result<(i32, R::Response)> {
-        let mut frame = self.read_frame().await?;
-        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
-        let header = header.map_err(|cause| self.malformed(cause))?;
-        let reply = R::Response::decode(&mut frame, version);
-        Ok((
-            header.correlation_id,
-            reply.map_err(|cause| self.malformed(cause))?,
-        ))
+        let (id, mut body) = self
+            .read_reply(R::Response::header_version(version))
+            .await?;
+        let reply = R::Response::decode(&mut body, version);
+        Ok((id, reply.map_err(|cause| self.malformed(cause))?))
     }
 
     /// Sends `frame`, which is a header and a body, behind its length.
@@ -197,6 +197,52 @@ impl Connection {
             .map_err(|_| self.timed_out())?
             .ok_or_else(|| self.closed())?;
         frame.map(BytesMut::freeze).map_err(|cause| self.io(cause))
+    }
+
+    /// The start of the next request's frame.
+    fn header(&mut self, key: i16, version: i16, header_version: i16) -> Result<BytesMut> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(key)
+            .with_request_api_version(version)
+            .with_correlation_id(self.correlation_id)
+            .with_client_id(Some(text(&self.options.client_id)));
+        let mut frame = BytesMut::new();
+        header
+            .encode(&mut frame, header_version)
+            .map_err(unencodable)?;
+        Ok(frame)
+    }
+
+    fn encode<R: Request>(&mut self, version: i16, request: &R) -> Result<Bytes> {
+        let mut frame = self.header(R::KEY, version, R::header_version(version))?;
+        request.encode(&mut frame, version).map_err(unencodable)?;
+        Ok(frame.freeze())
+    }
+
+    /// Sends the request that was last given a header, and returns the body of its reply.
+    async fn exchange(&mut self, frame: Bytes, reply_header_version: i16) -> Result<Bytes> {
+        if std::mem::replace(&mut self.in_call, true) {
+            return Err(self.closed());
+        }
+        self.send_frame(frame).await?;
+        let (id, body) = self.read_reply(reply_header_version).await?;
+        if id != self.correlation_id {
+            return Err(self.malformed(format!("it answers request {id}")));
+        }
+        self.in_call = false;
+        Ok(body)
+    }
+
+    async fn read_reply(&mut self, header_version: i16) -> Result<(i32, Bytes)> {
+        let mut frame = self.read_frame().await?;
+        let header = ResponseHeader::decode(&mut frame, header_version);
+        Ok((
+            header
+                .map_err(|cause| self.malformed(cause))?
+                .correlation_id,
+            frame,
+        ))
     }
 
     fn io(&self, cause: io::Error) -> Error {
@@ -229,6 +275,10 @@ impl Connection {
             cause: format!("{cause:#}"),
         }
     }
+}
+
+fn unencodable(cause: impl Display) -> Error {
+    Error::Encode(format!("{cause:#}"))
 }
 
 async fn dial(address: &str, peer_port: bool) -> io::Result<TcpStream> {

@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 use ottla_wire::{NodeId, TopicId};
 
 use crate::error::only;
-use crate::{Client, Result, check, text};
+use crate::{Client, Connection, Result, check, text};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -149,7 +149,7 @@ impl Client {
     }
 
     /// Only a broker itself knows the settings that it was started with.
-    async fn owner(&mut self, resource: ConfigResource<'_>) -> Result<&mut crate::Connection> {
+    async fn owner(&mut self, resource: ConfigResource<'_>) -> Result<&mut Connection> {
         match resource {
             ConfigResource::Broker(node) => self.broker(node).await,
             ConfigResource::Topic(_) | ConfigResource::Cluster => self.any().await,
