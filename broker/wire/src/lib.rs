@@ -9,6 +9,7 @@ mod batch;
 mod codec;
 pub mod fetch;
 mod fields;
+mod frame;
 pub mod hello;
 mod ids;
 mod payload;
@@ -22,6 +23,7 @@ pub use batch::{
     Records, Refusal, Rules, TimestampType, batches, marker, stamp, validate,
 };
 pub use codec::{Compression, MAX_DECOMPRESSED_BYTES};
+pub use frame::FrameWriter;
 pub use ids::{
     BrokerEpoch, ClusterId, DiskId, InvalidId, LeaderEpoch, NodeId, Offset, PartitionId,
     ProducerId, TopicId,

@@ -3,17 +3,10 @@
 use bytes::{BufMut, BytesMut};
 
 use crate::api::{ApiKey, Header};
-use crate::{Chunk, Endpoint, ErrorCode, Leader, Payload, Topic, TopicRef, varint};
-
-/// Up to this size, a copy costs less than another entry in a vectored write.
-const INLINE_BYTES: usize = 1024;
-const PREFIX_LEN: usize = 4;
+use crate::{Endpoint, ErrorCode, FrameWriter, Leader, Payload, Topic, TopicRef, varint};
 
 pub(crate) struct Writer {
-    /// The fields, and the chunks that were small enough to copy.
-    buffer: BytesMut,
-    /// The other chunks, each with the position in `buffer` at which it belongs.
-    spliced: Vec<(usize, Chunk)>,
+    frame: FrameWriter,
     flexible: bool,
 }
 
@@ -21,7 +14,6 @@ impl Writer {
     /// Starts the frame that answers `request`, with room for a body of `capacity` bytes.
     pub(crate) fn reply(request: &Header, capacity: usize) -> Self {
         let mut frame = Self::new(request.is_flexible(), capacity + 16);
-        frame.i32(0);
         frame.i32(request.correlation_id);
         // A client reads this reply before it knows which versions we have.
         if request.key != ApiKey::ApiVersions as i16 {
@@ -32,26 +24,25 @@ impl Writer {
 
     fn new(flexible: bool, capacity: usize) -> Self {
         Self {
-            buffer: BytesMut::with_capacity(capacity),
-            spliced: Vec::new(),
+            frame: FrameWriter::with_capacity(capacity),
             flexible,
         }
     }
 
     pub(crate) fn buffer(&mut self) -> &mut BytesMut {
-        &mut self.buffer
+        self.frame.inline()
     }
 
     pub(crate) fn i32(&mut self, value: i32) {
-        self.buffer.put_i32(value);
+        self.buffer().put_i32(value);
     }
 
     pub(crate) fn i64(&mut self, value: i64) {
-        self.buffer.put_i64(value);
+        self.buffer().put_i64(value);
     }
 
     pub(crate) fn error(&mut self, error: Option<ErrorCode>) {
-        self.buffer.put_i16(error.map_or(0, |error| error.code()));
+        self.buffer().put_i16(error.map_or(0, |error| error.code()));
     }
 
     /// Text beyond the protocol's limit is left out.
@@ -60,10 +51,10 @@ impl Writer {
         match self.flexible {
             true => self.length(text.map(str::len)),
             false => self
-                .buffer
+                .buffer()
                 .put_i16(text.map_or(-1, |text| text.len() as i16)),
         }
-        self.buffer.put_slice(text.unwrap_or_default().as_bytes());
+        self.buffer().put_slice(text.unwrap_or_default().as_bytes());
     }
 
     /// The length of an array or a blob. `None` is a null.
@@ -89,7 +80,7 @@ impl Writer {
         self.array(topics, |frame, Topic { topic, partitions }| {
             match topic {
                 TopicRef::Name(name) => frame.string(Some(&name)),
-                TopicRef::Id(id) => frame.buffer.put_slice(id.0.as_bytes()),
+                TopicRef::Id(id) => frame.buffer().put_slice(id.0.as_bytes()),
             }
             frame.array(partitions, &partition);
             frame.no_tags();
@@ -98,18 +89,13 @@ impl Writer {
 
     /// The bytes of `payload`, without a length.
     pub(crate) fn payload(&mut self, payload: Payload) {
-        for chunk in payload {
-            match chunk {
-                Chunk::Bytes(bytes) if bytes.len() <= INLINE_BYTES => self.buffer.put_slice(&bytes),
-                chunk => self.spliced.push((self.buffer.len(), chunk)),
-            }
-        }
+        self.frame.append(payload);
     }
 
     /// Ends a struct that has no tagged fields.
     pub(crate) fn no_tags(&mut self) {
         if self.flexible {
-            self.buffer.put_u8(0);
+            self.buffer().put_u8(0);
         }
     }
 
@@ -141,31 +127,22 @@ impl Writer {
         });
     }
 
-    pub(crate) fn finish(mut self) -> Payload {
-        let spliced: usize = self.spliced.iter().map(|(_, chunk)| chunk.len()).sum();
-        let length = (self.buffer.len() - PREFIX_LEN + spliced) as u32;
-        self.buffer[..PREFIX_LEN].copy_from_slice(&length.to_be_bytes());
-        let (mut rest, mut written) = (self.buffer.freeze(), 0);
-        let mut payload = Payload::default();
-        for (position, chunk) in self.spliced {
-            payload.push(Chunk::Bytes(rest.split_to(position - written)));
-            payload.push(chunk);
-            written = position;
-        }
-        payload.push(Chunk::Bytes(rest));
-        payload
+    pub(crate) fn finish(self) -> Payload {
+        self.frame.finish()
     }
 
     fn one_tag(&mut self, tag: usize, write: impl FnOnce(&mut Self)) {
         let mut field = Self::new(true, 16);
         write(&mut field);
-        for number in [1, tag, field.buffer.len()] {
+        let length = field.frame.len();
+        for number in [1, tag, length] {
             self.varint(number);
         }
-        self.buffer.put_slice(&field.buffer);
+        let written = field.buffer();
+        self.buffer().put_slice(&written[written.len() - length..]);
     }
 
     fn varint(&mut self, value: usize) {
-        varint::put_unsigned(&mut self.buffer, value as u64);
+        varint::put_unsigned(self.buffer(), value as u64);
     }
 }
