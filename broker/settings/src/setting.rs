@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::kind::int;
 use crate::{Kind, SettingError, Values, items};
 
 pub(crate) const MINUTE: i64 = 60_000;
@@ -28,6 +29,12 @@ pub struct Setting {
 pub type Synonym = (&'static str, i64);
 
 impl Setting {
+    /// The names under which a broker describes its id, which is not a setting here.
+    pub const IDENTITY: &[Self] = &[
+        Self::new("broker.id", int(0)).documented("The node's id."),
+        Self::new("node.id", int(0)).documented("The node's id."),
+    ];
+
     pub(crate) const fn new(name: &'static str, kind: Kind) -> Self {
         Self {
             name,
