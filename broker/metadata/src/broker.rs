@@ -78,6 +78,8 @@ pub struct Layout {
     pub racks: BTreeMap<NodeId, String>,
     /// Nodes on their way out: they get no new replicas, are emptied, and lose their vote.
     pub retiring: BTreeSet<NodeId>,
+    /// Nodes that an administrator has said must vote (`true`), or must not.
+    pub pinned: BTreeMap<NodeId, bool>,
 }
 
 /// A promise that a node may stop. Others are judged as though it already had.

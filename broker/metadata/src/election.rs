@@ -3,7 +3,7 @@
 //! Each function takes a partition as the image has it, and gives its next state for a
 //! [`Record::Partition`](crate::Record::Partition).
 
-use ottla_wire::{ErrorCode, LeaderEpoch, NodeId};
+use ottla_wire::{ErrorCode, LeaderEpoch, NodeId, PartitionId};
 
 use crate::{Image, IsrChange, Partition, PartitionEpoch, Refusal, Topic};
 
@@ -82,6 +82,20 @@ pub fn distrust(
         change.next.wiped.push(node);
     }
     change.finish_if_changed()
+}
+
+/// Stops counting on a copy that holds a corrupt batch, if another is in sync to refill it from.
+pub fn drop_damaged(image: &Image, id: PartitionId, node: NodeId) -> Option<Partition> {
+    let (topic, partition) = (image.topic(id.topic)?, image.partition(id)?);
+    let has_source = (partition.isr.iter()).any(|it| *it != node && image.is_active(*it));
+    if !has_source || !partition.replicas.contains(&node) {
+        return None;
+    }
+    let mut next = distrust(image, topic, partition, node, Loss::Wiped)
+        .unwrap_or_else(|| Change::new(image, topic, partition).finish());
+    // In a new epoch the leader forgets what the node had acknowledged, and so can't add it back.
+    next.leader_epoch = LeaderEpoch(partition.leader_epoch.0 + 1);
+    Some(next)
 }
 
 /// Grants the wish of `leader` for a new ISR. The partition epoch rises even if the ISR is the same,

@@ -47,6 +47,8 @@ pub enum FromNode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     AlterIsr(Vec<IsrChange>),
+    /// The caller's copies of these partitions hold a corrupt batch, and it wants to copy them anew.
+    Damaged(Vec<PartitionId>),
     AllocateProducerIds,
     /// Creates an internal topic, or any other with the defaults, unless it exists.
     EnsureTopic(String),
@@ -74,6 +76,8 @@ pub enum Reply {
     /// The changes that were refused, and so never apply. The others are in the image already, each
     /// with a higher partition epoch.
     AlterIsr(Vec<(PartitionId, ErrorCode)>),
+    /// The partitions that no longer count on the caller's copy, which it may now cut.
+    Damaged(Vec<PartitionId>),
     ProducerIds {
         first: ProducerId,
         count: u32,

@@ -24,7 +24,7 @@ protobuf!(struct Broker {
     1: id, 2: epoch, 3: incarnation, 4: disk, 5: rack, 6: listeners, 7: peer_address, 8: roles,
     9: newest_format, 10: fenced, 11: stopping,
 });
-protobuf!(struct Layout { 1: size, 2: voters, 3: racks, 4: retiring });
+protobuf!(struct Layout { 1: size, 2: voters, 3: racks, 4: retiring, 5: pinned });
 protobuf!(struct Lease { 1: holder, 2: ttl_ms });
 protobuf!(struct Topic { 1: id, 2: name, 3: settings, 4: partitions });
 protobuf!(struct Partition {
@@ -76,12 +76,14 @@ protobuf!(enum Request {
     2: AllocateProducerIds {},
     3: EnsureTopic { 1: 0 as name },
     4: Kafka { 1: key, 2: version, 3: body, 4: principal },
+    5: Damaged { 1: 0 as partitions },
 });
 protobuf!(enum Reply {
     1: AlterIsr { 1: 0 as refused },
     2: ProducerIds { 1: first, 2: count },
     3: EnsureTopic { 1: 0 as error },
     4: Kafka { 1: 0 as body },
+    5: Damaged { 1: 0 as accepted },
 });
 
 // Ottla's own admin calls.
