@@ -3,10 +3,17 @@
 //! It drives Ottla only as a user can: through its command line, its ports and its files.
 
 mod cluster;
+mod drivers;
+mod load;
 pub mod ports;
 pub mod process;
 pub mod programs;
+pub mod stored;
+mod volume;
 mod wait;
 
 pub use cluster::{Cluster, Node, Plan, Product};
+pub use drivers::Driver;
+pub use load::{History, Load};
+pub use volume::Volume;
 pub use wait::{PATIENCE, eventually};

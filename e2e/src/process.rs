@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use crate::PATIENCE;
+use crate::{PATIENCE, eventually};
 
 /// A command whose process is killed when the thread that started it ends, however it ends.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
@@ -95,6 +95,28 @@ impl Process {
             Some(status) => bail!("it ended with {status}\n{}", tail(&self.output()?)),
             None => Ok(()),
         }
+    }
+
+    /// Waits until it has printed `text`.
+    pub async fn wait_for(&mut self, text: &str) -> Result<()> {
+        self.watch(&format!("{text:?} to be printed"), |output| {
+            ensure!(output.contains(text), "so far:\n{}", tail(output));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits until `check` accepts its output. If it exits first, that fails at once.
+    pub async fn watch(&mut self, what: &str, check: impl Fn(&str) -> Result<()>) -> Result<()> {
+        eventually(what, async || {
+            let running = self.check_running();
+            match (check(&self.output()?), running) {
+                (Ok(()), _) => Ok(Ok(())),
+                (Err(_), Err(gone)) => Ok(Err(gone)),
+                (Err(not_yet), Ok(())) => Err(not_yet),
+            }
+        })
+        .await?
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<()> {

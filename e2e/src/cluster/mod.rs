@@ -30,6 +30,7 @@ pub struct Plan {
     size: i32,
     settings: BTreeMap<String, String>,
     data_dirs: Vec<PathBuf>,
+    program: Option<PathBuf>,
     benchmark: bool,
 }
 
@@ -45,6 +46,14 @@ impl Plan {
         Self { data_dirs, ..self }
     }
 
+    /// Runs this `ottla`, not the one that was built with the tests.
+    pub fn program(self, program: PathBuf) -> Self {
+        Self {
+            program: Some(program),
+            ..self
+        }
+    }
+
     /// Runs Kafka's JVM as in production, not for a quick start, and prints no logs at the end.
     pub fn benchmark(self) -> Self {
         Self {
@@ -56,10 +65,7 @@ impl Plan {
     /// Starts every node, and waits until each knows all the others.
     pub async fn start(self) -> Result<Cluster> {
         let mut cluster = self.prepare()?;
-        for id in cluster.ids() {
-            cluster.spawn(id).await?;
-        }
-        cluster.wait_ready().await?;
+        cluster.start().await?;
         Ok(cluster)
     }
 
@@ -98,6 +104,7 @@ impl Cluster {
             size,
             settings: BTreeMap::new(),
             data_dirs: Vec::new(),
+            program: None,
             benchmark: false,
         }
     }
@@ -190,6 +197,14 @@ impl Cluster {
         let process = Process::spawn(&mut command, &node.log)?;
         self.node_mut(id).process = Some(process);
         Ok(())
+    }
+
+    /// Starts every node, of which none is running, and waits until the cluster is ready.
+    pub async fn start(&mut self) -> Result<()> {
+        for id in self.ids() {
+            self.spawn(id).await?;
+        }
+        self.wait_ready().await
     }
 
     /// Starts a node that is not running, and waits until the cluster is ready.

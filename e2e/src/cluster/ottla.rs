@@ -11,7 +11,12 @@ pub(super) fn command(cluster: &Cluster, node: &Node) -> Result<Command> {
         .nodes
         .iter()
         .map(|seed| format!("{}={}", seed.id, seed.peer_address()));
-    let mut command = process::command(programs::ottla()?);
+    let program = cluster
+        .plan
+        .program
+        .clone()
+        .map_or_else(programs::ottla, Ok)?;
+    let mut command = process::command(program);
     command.args(["broker", "--node-id", &node.id.to_string()]);
     command.arg("--data-dir").arg(node.data_dir());
     command.args(["--listen", &node.address()]);

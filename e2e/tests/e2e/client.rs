@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use ottla_client::{ConfigResource, Error, NewTopic};
+use anyhow::{Result, bail};
+use ottla_client::{Client, ConfigResource, Error, NewTopic, Options};
+use ottla_e2e::stored::batch;
 use ottla_e2e::{Cluster, eventually};
-use ottla_wire::ErrorCode;
+use ottla_wire::{ErrorCode, NodeId, Offset};
 
 #[tokio::test]
 async fn a_topic_is_created_grown_configured_and_deleted() -> Result<()> {
-    let cluster = Cluster::under_test(1).start().await?;
+    let cluster = Cluster::ottla(1).start().await?;
     let mut client = cluster.client();
     let orders = NewTopic {
         name: "orders".to_owned(),
@@ -52,11 +53,56 @@ async fn a_client_connects_again_after_its_broker_restarts() -> Result<()> {
         .await
     {
         Err(error @ Error::Unreachable(_)) => Ok(error),
-        other => anyhow::bail!("{other:?}"),
+        other => bail!("{other:?}"),
     });
     assert!(refused.await?.to_string().contains(&cluster.bootstrap()));
 
     cluster.restart(1).await?;
     assert_eq!(client.metadata(None).await?.cluster_id, before.cluster_id);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_topic_takes_records_through_any_broker_without_a_retry() -> Result<()> {
+    let cluster = Cluster::ottla(3).start().await?;
+    for round in 0..30 {
+        let name = format!("fresh-{round}");
+        let topic = NewTopic {
+            name: name.clone(),
+            partitions: Some(3),
+            ..NewTopic::default()
+        };
+        let mut writer = cluster.node((round + 1) % 3 + 1).client();
+        writer.any().await?;
+        cluster
+            .node(round % 3 + 1)
+            .client()
+            .create_topic(&topic)
+            .await?;
+        for index in 0..3 {
+            assert_eq!(
+                writer
+                    .produce(&name, index, batch(b"first").freeze())
+                    .await?,
+                Offset(0)
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_peer_port_serves_admin_calls_and_names_peer_ports() -> Result<()> {
+    let cluster = Cluster::ottla(3).start().await?;
+    let options = Options {
+        peer_port: true,
+        ..Options::default()
+    };
+    let mut client = Client::new([cluster.node(1).peer_address()], options);
+    assert_eq!(client.status().await?.nodes.len(), 3);
+    assert_eq!(
+        client.broker(NodeId(3)).await?.address(),
+        cluster.node(3).peer_address()
+    );
     Ok(())
 }

@@ -1,0 +1,71 @@
+//! A file system whose power can be cut. It needs root.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use crate::process::{command, run};
+
+/// The file behind it is sparse, so this costs only what is written.
+const BYTES: u64 = 4 << 30;
+
+/// XFS on a loop device. Drop it after the processes that use it.
+#[derive(Debug)]
+pub struct Volume {
+    dir: TempDir,
+}
+
+impl Volume {
+    pub async fn new() -> Result<Self> {
+        let volume = Self {
+            dir: TempDir::with_prefix("ottla-volume-")?,
+        };
+        File::create(volume.image())?.set_len(BYTES)?;
+        fs::create_dir(volume.path())?;
+        run(command("mkfs.xfs").arg("-q").arg(volume.image())).await?;
+        volume.mount().await?;
+        Ok(volume)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.path().join("mount")
+    }
+
+    /// Drops all that has not been synced, which `kill -9` would leave in the page cache.
+    pub async fn cut_power(&self) -> Result<()> {
+        run(command("xfs_io")
+            .args(["-x", "-c", "shutdown"])
+            .arg(self.path()))
+        .await
+        .map(drop)
+    }
+
+    /// Brings back what survived. No process may have a file open on it.
+    pub async fn restore_power(&self) -> Result<()> {
+        run(command("umount").arg(self.path())).await?;
+        self.mount().await
+    }
+
+    async fn mount(&self) -> Result<()> {
+        run(command("mount")
+            .args(["-o", "loop"])
+            .args([self.image(), self.path()]))
+        .await
+        .map(drop)
+    }
+
+    fn image(&self) -> PathBuf {
+        self.dir.path().join("image")
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        let _ = std::process::Command::new("umount")
+            .arg("--lazy")
+            .arg(self.path())
+            .status();
+    }
+}

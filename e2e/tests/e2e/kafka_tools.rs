@@ -1,0 +1,174 @@
+//! Apache Kafka's own command-line tools work unchanged.
+
+use anyhow::Result;
+use ottla_e2e::process::run_with;
+use ottla_e2e::programs::kafka_tool;
+use ottla_e2e::stored::{self, batch};
+use ottla_e2e::{Cluster, Driver, PATIENCE, process};
+
+async fn start() -> Result<Cluster> {
+    Cluster::under_test(3)
+        .set("group.initial.rebalance.delay.ms", 0)
+        .start()
+        .await
+}
+
+/// Runs a line of a tool's class and arguments. It returns the output with its tables' padding
+/// cut down to single spaces.
+async fn tool_with(cluster: &Cluster, line: &str, input: &str) -> Result<String> {
+    let mut words = line.split(' ');
+    let mut command = kafka_tool(words.next().unwrap_or_default()).await?;
+    command
+        .args(["--bootstrap-server", &cluster.bootstrap()])
+        .args(words);
+    let output = run_with(&mut command, input.as_bytes(), PATIENCE).await?;
+    let lines = output
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
+    Ok(lines.map(|line| line + "\n").collect())
+}
+
+async fn tool(cluster: &Cluster, line: &str) -> Result<String> {
+    tool_with(cluster, line, "").await
+}
+
+async fn expect(cluster: &Cluster, line: &str, wanted: &[&str]) -> Result<()> {
+    let output = tool(cluster, line).await?;
+    for text in wanted {
+        assert!(
+            output.contains(text),
+            "{line} did not print {text:?}:\n{output}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn topics_and_their_settings_are_managed() -> Result<()> {
+    let cluster = start().await?;
+    let create = "TopicCommand --create --topic t --partitions 2 --config retention.ms=9000000";
+    expect(&cluster, create, &["Created topic t."]).await?;
+    tool(&cluster, "TopicCommand --alter --topic t --partitions 3").await?;
+    let described = [
+        "PartitionCount: 3 ReplicationFactor: 3",
+        "retention.ms=9000000",
+    ];
+    expect(&cluster, "TopicCommand --describe --topic t", &described).await?;
+
+    let alter = "ConfigCommand --alter --topic t --add-config cleanup.policy=compact";
+    expect(&cluster, alter, &["Completed updating config for topic t."]).await?;
+    let source = "DYNAMIC_TOPIC_CONFIG:cleanup.policy=compact";
+    expect(&cluster, "ConfigCommand --describe --topic t", &[source]).await?;
+    let alter = "ConfigCommand --alter --broker-defaults --add-config log.retention.ms=8000000";
+    tool(&cluster, alter).await?;
+    let source = "DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=8000000";
+    expect(
+        &cluster,
+        "ConfigCommand --describe --broker 1 --all",
+        &[source],
+    )
+    .await?;
+
+    tool(&cluster, "TopicCommand --delete --topic t").await?;
+    assert_eq!(tool(&cluster, "TopicCommand --list").await?.trim(), "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_console_writes_and_reads_and_a_group_is_reset() -> Result<()> {
+    let cluster = start().await?;
+    cluster.create_topic("t", 1, &[]).await?;
+    tool_with(&cluster, "ConsoleProducer --topic t", "one\ntwo\nthree\n").await?;
+    let read = "consumer.ConsoleConsumer --topic t --group g --from-beginning --max-messages";
+    assert_eq!(
+        tool(&cluster, &format!("{read} 3")).await?,
+        "one\ntwo\nthree\n"
+    );
+    expect(&cluster, "GetOffsetShell --topic t", &["t:0:3"]).await?;
+
+    let groups = "consumer.group.ConsumerGroupCommand";
+    expect(&cluster, &format!("{groups} --list --state"), &["g Empty"]).await?;
+    let reset = format!("{groups} --group g --topic t --reset-offsets --shift-by -1 --execute");
+    expect(&cluster, &reset, &["g t 0 2"]).await?;
+    expect(
+        &cluster,
+        &format!("{groups} --describe --group g"),
+        &["g t 0 2 3 1"],
+    )
+    .await?;
+    assert_eq!(tool(&cluster, &format!("{read} 1")).await?, "three\n");
+    expect(
+        &cluster,
+        &format!("{groups} --delete --group g"),
+        &["was successful"],
+    )
+    .await
+}
+
+#[tokio::test]
+async fn the_quorum_the_disks_and_transactions_are_described() -> Result<()> {
+    let cluster = start().await?;
+    cluster.create_topic("t", 1, &[]).await?;
+    let quorum = [
+        "LeaderId:",
+        "CurrentVoters:",
+        r#""id": 1"#,
+        r#""id": 2"#,
+        r#""id": 3"#,
+    ];
+    expect(&cluster, "MetadataQuorumCommand describe --status", &quorum).await?;
+    expect(
+        &cluster,
+        "FeatureCommand describe",
+        &["Feature: transaction.version"],
+    )
+    .await?;
+
+    let record = batch(b"value");
+    let size = format!(r#""partition":"t-0","size":{}"#, record.len());
+    cluster.client().produce("t", 0, record.freeze()).await?;
+    expect(
+        &cluster,
+        "LogDirsCommand --describe --topic-list t",
+        &[&size],
+    )
+    .await?;
+
+    cluster.create_topic("source", 1, &[]).await?;
+    cluster
+        .client()
+        .produce("source", 0, batch(b"value").freeze())
+        .await?;
+    let mut copy = Driver::Librdkafka
+        .command("transact", &cluster.bootstrap(), "source")
+        .await?;
+    process::run(copy.args(["1", "copier", "t"])).await?;
+    expect(
+        &cluster,
+        "TransactionsCommand list",
+        &["copier", "CompleteCommit"],
+    )
+    .await?;
+    let describe = "TransactionsCommand describe --transactional-id copier";
+    expect(&cluster, describe, &["copier", "CompleteCommit 60000"]).await?;
+    let producers = "TransactionsCommand describe-producers --topic t --partition 0";
+    assert_eq!(tool(&cluster, producers).await?.lines().count(), 2);
+    let hanging = "TransactionsCommand find-hanging --broker-id 1";
+    assert_eq!(tool(&cluster, hanging).await?.lines().count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn both_performance_tests_run() -> Result<()> {
+    let cluster = start().await?;
+    cluster.create_topic("t", 3, &[]).await?;
+    let produce =
+        "ProducerPerformance --topic t --num-records 5000 --record-size 100 --throughput -1";
+    expect(&cluster, produce, &["5000 records sent"]).await?;
+    assert_eq!(
+        stored::records(&mut cluster.client(), "t").await?.len(),
+        5000
+    );
+    let consume = "ConsumerPerformance --topic t --num-records 5000 --timeout 60000";
+    expect(&cluster, consume, &[", 5000, "]).await
+}
