@@ -158,6 +158,8 @@ served! {
         DescribeQuorum: DescribeQuorumRequest,
         UpdateFeatures: UpdateFeaturesRequest,
         UnregisterBroker: UnregisterBrokerRequest,
+        AddRaftVoter: AddRaftVoterRequest,
+        RemoveRaftVoter: RemoveRaftVoterRequest,
     }
 }
 

@@ -14,7 +14,10 @@ mod features;
 mod quorum;
 mod reassignments;
 mod reply;
+#[cfg(test)]
+mod tests;
 mod topics;
+mod voters;
 
 pub use call::{
     Asker, DECIDED, DESCRIBED, Decider, Decision, Described, Error, decide, describe, refuse,
