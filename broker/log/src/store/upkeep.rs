@@ -1,0 +1,128 @@
+//! What a store does by the clock: retention, expiry, and saving high watermarks.
+
+use std::mem;
+use std::time::Duration;
+
+use ottla_wire::{Moment, Now, Offset};
+
+use super::Store;
+use crate::config::StoreConfig;
+use crate::format::Change;
+use crate::log::{Log, LogId};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Near the limit, producers expire after this. It is well over a client's delivery timeout.
+const CROWDED_EXPIRY: Duration = Duration::from_mins(5);
+
+pub struct Timers {
+    tick: Moment,
+    retention: Moment,
+    cleaner: Moment,
+    /// The logs whose high watermarks have risen since the last tick.
+    pub unsaved_commits: Vec<LogId>,
+}
+
+impl Timers {
+    pub fn new(config: &StoreConfig, now: Now) -> Self {
+        Self {
+            tick: now.moment + TICK,
+            retention: now.moment + config.retention_interval,
+            cleaner: now.moment + config.cleaner_interval,
+            unsaved_commits: Vec::new(),
+        }
+    }
+
+    pub fn next(&self) -> Moment {
+        self.tick.min(self.retention).min(self.cleaner)
+    }
+}
+
+/// Whether `deadline` has come. If so it is set again.
+fn fires(deadline: &mut Moment, interval: Duration, now: Now) -> bool {
+    let has_come = *deadline <= now.moment;
+    if has_come {
+        *deadline = now.moment + interval.max(Duration::from_millis(1));
+    }
+    has_come
+}
+
+impl Store {
+    pub(super) fn run_timers(&mut self, now: Now) {
+        if self.is_closing || now.moment < self.timers.next() {
+            return;
+        }
+        let is_tick = fires(&mut self.timers.tick, TICK, now);
+        if is_tick {
+            self.save_commits();
+            self.writer.wake();
+        }
+        // On a full disk, a shorter retention should bring writes back at once.
+        let is_urgent = is_tick && self.is_short_of_space();
+        if fires(
+            &mut self.timers.retention,
+            self.config.retention_interval,
+            now,
+        ) || is_urgent
+        {
+            for id in self.catalog.ids() {
+                self.advance_start(id, retained_from(self.log(id), now));
+            }
+        }
+        if fires(&mut self.timers.cleaner, self.config.cleaner_interval, now) {
+            self.expire_producers(now);
+            self.choose_logs_to_clean(now);
+        }
+    }
+
+    /// Large batches are refused a little before the store is full.
+    fn is_short_of_space(&self) -> bool {
+        self.writer.room() < self.config.min_free_bytes * 2
+    }
+
+    pub(super) fn save_commits(&mut self) {
+        for id in mem::take(&mut self.timers.unsaved_commits) {
+            if let Some(log) = self.catalog.logs.get_mut(&id) {
+                log.has_unsaved_commit = false;
+                let committed = log.committed();
+                self.change(id, Change::Committed(committed.0));
+            }
+        }
+    }
+
+    fn expire_producers(&mut self, now: Now) {
+        let mut expiry = self.config.producer_expiry;
+        if self.catalog.producer_count > self.config.max_producers / 4 * 3 {
+            expiry = expiry.min(CROWDED_EXPIRY);
+        }
+        let expiry_ms = i64::try_from(expiry.as_millis()).unwrap_or(i64::MAX);
+        let catalog = &mut self.catalog;
+        catalog.producer_count = 0;
+        for (&id, log) in &mut catalog.logs {
+            match &mut log.producers {
+                Some(producers) => producers.expire(now.unix_ms.saturating_sub(expiry_ms)),
+                None if log.corrupt_at.is_none() => drop(self.cleaner.loading.insert(id)),
+                None => {}
+            }
+            catalog.producer_count += log.producer_count();
+        }
+    }
+}
+
+/// The offset below which a log's segments are too old, or are more than its size allows.
+fn retained_from(log: &Log, now: Now) -> Offset {
+    let (mut start, mut size) = (log.start(), log.size());
+    for segment in &log.segments {
+        size -= segment.size;
+        let age = now.unix_ms.saturating_sub(segment.newest_ms());
+        let is_old = log.config.retention_ms.is_some_and(|limit| age > limit);
+        let is_surplus = log
+            .config
+            .retention_bytes
+            .is_some_and(|limit| size >= limit);
+        if segment.end > log.committed() || !(is_old || is_surplus) {
+            break;
+        }
+        start = segment.end;
+    }
+    start
+}
