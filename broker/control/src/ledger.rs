@@ -1,5 +1,7 @@
 //! The entries of the metadata log, and the state that the committed ones build.
 
+use bytes::Bytes;
+use ottla_metadata::codec::Encoded;
 use ottla_metadata::{Image, MetadataIndex, Record, Reply, protobuf};
 use ottla_wire::NodeId;
 
@@ -17,6 +19,13 @@ pub(crate) enum Entry {
         records: Vec<Record>,
         decided: Vec<Decided>,
     },
+    /// The entries before this are one survivor's, and committed ones may be missing after them.
+    Rebuilt,
+}
+
+/// The entry to append to a survivor's log when the quorum is rebuilt from it.
+pub fn rebuilt_entry() -> Bytes {
+    Entry::Rebuilt.encode()
 }
 
 /// The reply to a call that wrote records. Having it in the log is what makes a retry safe: when
@@ -38,6 +47,8 @@ pub(crate) struct Ledger {
     pub predecessor: Option<NodeId>,
     pub index: MetadataIndex,
     pub image: Image,
+    /// The quorum was rebuilt, and no controller has dealt with that yet.
+    pub rebuilt: bool,
 }
 
 impl Ledger {
@@ -55,7 +66,9 @@ impl Ledger {
                 ..
             } if (*term, *base) == (self.term, self.index) => {
                 records.iter().for_each(|record| self.image.apply(record));
+                self.rebuilt = false;
             }
+            Entry::Rebuilt => self.rebuilt = true,
             _ => return false,
         }
         self.index.0 += 1;
@@ -66,6 +79,7 @@ impl Ledger {
 protobuf!(enum Entry {
     1: Begin { 1: term, 2: controller },
     2: Change { 1: term, 2: base, 3: records, 4: decided },
+    3: Rebuilt {},
 });
 protobuf!(struct Decided { 1: node, 2: ticket, 3: reply });
-protobuf!(struct Ledger { 1: term, 2: controller, 3: predecessor, 4: index, 5: image });
+protobuf!(struct Ledger { 1: term, 2: controller, 3: predecessor, 4: index, 5: image, 6: rebuilt });

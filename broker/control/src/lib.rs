@@ -21,9 +21,12 @@ mod planner;
 mod session;
 mod shutdown;
 mod status;
+#[cfg(test)]
+mod tests;
 mod voters;
 
 pub use config::ControlConfig;
+pub use ledger::rebuilt_entry;
 pub use links::LinkEvent;
 pub use output::{Output, QuorumChange};
 pub use plane::ControlPlane;

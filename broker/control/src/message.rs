@@ -15,6 +15,9 @@ pub(crate) enum Message {
     Call(Call),
     Answer(Answer),
     Sizes(Vec<(PartitionId, u64)>),
+    /// The data thread of this run has been silent for a whole session. A new controller would
+    /// otherwise wait another one to find that out.
+    Stalled(BrokerEpoch),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +81,7 @@ protobuf!(enum Message {
     5: Call { 1: 0 as call },
     6: Answer { 1: 0 as answer },
     7: Sizes { 1: 0 as sizes },
+    8: Stalled { 1: 0 as epoch },
 });
 protobuf!(struct Registration { 1: broker, 2: replaces, 3: damaged });
 protobuf!(struct Heartbeat { 1: epoch, 2: applied, 3: oldest_call, 4: stop });

@@ -129,7 +129,7 @@ impl ControlPlane {
     pub fn handle_node(&mut self, now: Now, message: FromNode) {
         self.turn(now, |plane| match message {
             FromNode::Progress { applied } => {
-                plane.session.applied = applied;
+                plane.session.handle_progress(applied);
                 plane.report();
             }
             FromNode::Call(id, request) => {
@@ -155,7 +155,7 @@ impl ControlPlane {
             plane.links.handle_event(now.moment, peer, event);
             plane.control(Controller::fence_the_dead);
             if event == LinkEvent::Up && plane.raft.leader == Some(peer) {
-                plane.out.tell_node(ToNode::Probe);
+                plane.probe();
             }
         });
     }
@@ -230,6 +230,7 @@ impl ControlPlane {
         let was_paused = now.moment - self.next_deadline().max(self.now.moment) > PAUSE;
         self.now = now;
         if was_paused {
+            self.session.be_patient();
             self.control(Controller::be_patient);
         }
         input(self);
@@ -268,6 +269,7 @@ impl ControlPlane {
         }
         let index = self.ledger.index;
         match entry {
+            Entry::Rebuilt => self.out.tell_node(ToNode::Records(index, [].into())),
             Entry::Begin { .. } => {
                 self.out.tell_node(ToNode::Records(index, [].into()));
                 self.calls.handle_new_term(self.now.moment, &mut self.out);
@@ -329,7 +331,7 @@ impl ControlPlane {
         self.out.tell_node(ToNode::Controller(active));
         if let Some(route) = route {
             self.contact = self.now.moment;
-            self.out.tell_node(ToNode::Probe);
+            self.probe();
             self.calls.retry(self.now.moment, route, &mut self.out);
             self.report_sizes();
         }
@@ -337,8 +339,10 @@ impl ControlPlane {
 
     fn receive(&mut self, from: NodeId, message: Message) {
         self.links.handle_message(self.now.moment, from);
+        if self.raft.leader == Some(from) {
+            self.contact = self.now.moment;
+        }
         match message {
-            Message::Ping if self.raft.leader == Some(from) => self.contact = self.now.moment,
             Message::Ping => {}
             Message::Wait(reason) => self.session.handle_wait(reason),
             Message::Answer(answer) => {
@@ -347,6 +351,7 @@ impl ControlPlane {
             Message::Register(it) => self.control(|to, cx| to.handle_register(cx, *it)),
             Message::Heartbeat(it) => self.control(|to, cx| to.handle_heartbeat(cx, from, it)),
             Message::Call(it) => self.control(|to, cx| to.handle_call(cx, from, it)),
+            Message::Stalled(it) => self.control(|to, cx| to.handle_stalled(cx, from, it)),
             Message::Sizes(it) => self.control(|to, _| to.handle_sizes(from, it)),
         }
     }
@@ -355,7 +360,7 @@ impl ControlPlane {
         let now = self.now.moment;
         let interval = self.config.settings.broker_heartbeat_interval;
         self.next_beat = now + interval;
-        self.out.tell_node(ToNode::Probe);
+        self.probe();
         if matches!(self.life, Life::Stopping(_)) {
             self.next_beat = now + interval.min(STOP_TICK);
         }
@@ -363,6 +368,15 @@ impl ControlPlane {
         self.calls.expire(now, &mut self.out);
         if let Some(route) = self.route {
             self.calls.retry(now, route, &mut self.out);
+        }
+    }
+
+    /// Asks the data thread for a sign of life, which becomes the next heartbeat.
+    fn probe(&mut self) {
+        self.out.tell_node(ToNode::Probe);
+        let stalled = self.session.probe(self.now.moment, &self.config);
+        if let (Some(epoch), Some((_, controller))) = (stalled, self.route) {
+            self.out.send(controller, Message::Stalled(epoch));
         }
     }
 

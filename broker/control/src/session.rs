@@ -1,7 +1,7 @@
 //! This node's standing in the cluster: its registration, its heartbeats and its readiness.
 
 use ottla_metadata::{Broker, FormatVersion, Image, MetadataIndex, ToNode};
-use ottla_wire::BrokerEpoch;
+use ottla_wire::{BrokerEpoch, Moment};
 
 use crate::ControlConfig;
 use crate::message::{Heartbeat, Message, Registration, Stop};
@@ -28,6 +28,8 @@ pub(crate) struct Session {
     pub epoch: Option<BrokerEpoch>,
     /// How far the data thread has said that it is.
     pub applied: MetadataIndex,
+    /// When the oldest unanswered probe went to the data thread.
+    probed: Option<Moment>,
     /// The controller's last reason for making this node wait.
     obstacle: Option<String>,
 }
@@ -54,7 +56,7 @@ impl Session {
                 out.tell_node(ToNode::Registered(broker.epoch));
                 Ok(())
             }
-            (Some(epoch), Some(broker)) if broker.epoch != epoch => Err(format!(
+            (Some(_), Some(broker)) if broker.incarnation != config.incarnation => Err(format!(
                 "another process, at {}, has registered as node {node}: give each its own id",
                 broker.peer_address
             )),
@@ -63,6 +65,23 @@ impl Session {
             )),
             _ => Ok(()),
         }
+    }
+
+    pub fn handle_progress(&mut self, applied: MetadataIndex) {
+        (self.applied, self.probed) = (applied, None);
+    }
+
+    /// Notes a probe. Gives this run's epoch if the data thread has been silent for a session.
+    pub fn probe(&mut self, now: Moment, config: &ControlConfig) -> Option<BrokerEpoch> {
+        let settings = &config.settings;
+        let silence = now - *self.probed.get_or_insert(now) + settings.broker_heartbeat_interval;
+        self.epoch
+            .filter(|_| silence >= settings.broker_session_timeout)
+    }
+
+    /// The whole process was paused, so the data thread is not to blame.
+    pub fn be_patient(&mut self) {
+        self.probed = None;
     }
 
     pub fn handle_wait(&mut self, reason: String) {

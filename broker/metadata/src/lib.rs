@@ -16,6 +16,8 @@ pub mod placement;
 mod quorum;
 mod record;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 pub use broker::{Broker, Incarnation, Layout, Lease, Listener, Roles};

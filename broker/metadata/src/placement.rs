@@ -1,5 +1,6 @@
 //! Where new partitions go.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ottla_wire::{ErrorCode, NodeId};
@@ -76,9 +77,18 @@ impl<'a> Placer<'a> {
                 leaders: existing.iter().filter(leads).count(),
             };
         }
-        (0..count)
-            .map(|_| election::create(self.image, self.choose(factor)))
-            .collect()
+        let mut turns: Vec<usize> = self.seats.iter().map(|it| it.total.leaders).collect();
+        let chosen = self.choose(count, factor);
+        let partition = |mut seats: Vec<usize>| {
+            // Followers take turns at being next in line, so a dead leader's load spreads out.
+            let turn = &mut turns[seats[0]];
+            seats[1..].sort_unstable();
+            seats[1..].rotate_left(turn.checked_rem(factor - 1).unwrap_or(0));
+            *turn += 1;
+            let replicas = seats.into_iter().map(|seat| self.seats[seat].node);
+            election::create(self.image, replicas.collect())
+        };
+        chosen.into_iter().map(partition).collect()
     }
 
     /// Counts `count` more partitions of a topic that has `existing` against the limits. `place`
@@ -109,55 +119,89 @@ impl<'a> Placer<'a> {
         Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message))
     }
 
-    fn choose(&mut self, factor: usize) -> Vec<NodeId> {
-        let mut chosen: Vec<usize> = Vec::with_capacity(factor);
-        while chosen.len() < factor {
-            let free = (0..self.seats.len()).filter(|seat| !chosen.contains(seat));
-            let Some(best) = free.min_by_key(|seat| self.rank(*seat, &chosen)) else {
-                break;
-            };
-            chosen.push(best);
-        }
-        // Rotating the followers spreads a dead broker's leaderships over all the others.
-        if factor > 2 {
-            let turn = self.seats[chosen[0]].total.leaders;
-            chosen[1..].sort_unstable();
-            chosen[1..].rotate_left(turn % (factor - 1));
-        }
-        for (position, seat) in chosen.iter().enumerate() {
-            let seat = &mut self.seats[*seat];
-            for load in [&mut seat.total, &mut seat.topic] {
-                load.replicas += 1;
-                load.leaders += usize::from(position == 0);
+    /// The seats of `count` partitions, each with its leader first.
+    fn choose(&mut self, count: usize, factor: usize) -> Vec<Vec<usize>> {
+        // Leaders come first, so that followers can even out what those leave uneven.
+        let mut chosen: Vec<Vec<usize>> = (0..count).map(|_| vec![self.take_leader()]).collect();
+        for seats in &mut chosen {
+            for _ in 1..factor {
+                let follower = self.best_follower(seats);
+                self.seats[follower].add(1);
+                seats.push(follower);
             }
         }
-        chosen.into_iter().map(|at| self.seats[at].node).collect()
+        // The last partitions may have found the emptiest seat taken by their own leader.
+        while (0..count)
+            .filter(|at| self.improve(&mut chosen[*at]))
+            .count()
+            > 0
+        {}
+        chosen
     }
 
-    /// How good a seat is for the next replica of a partition. The lowest wins.
-    fn rank(&self, index: usize, chosen: &[usize]) -> [usize; 5] {
-        let Seat { topic, total, .. } = self.seats[index];
-        let absent = usize::from(!self.seats[index].active);
-        let Some(&leader) = chosen.first() else {
-            return [
+    fn take_leader(&mut self) -> usize {
+        let rank = |index: &usize| {
+            let Seat { topic, total, .. } = self.seats[*index];
+            let absent = !self.seats[*index].active;
+            (
                 absent,
                 topic.leaders,
                 total.leaders,
                 topic.replicas,
                 total.replicas,
-            ];
+            )
         };
-        let rack = self.seats[index].rack;
-        let neighbours = chosen.iter().filter(|it| self.seats[**it].rack == rack);
-        // Among equals, take those that lead soonest last: they get a replica then anyway.
-        let brokers = self.seats.len();
-        let distance = (leader + brokers - index) % brokers;
-        [
+        let best = (0..self.seats.len()).min_by_key(rank).unwrap_or(0);
+        let seat = &mut self.seats[best];
+        seat.add(1);
+        seat.topic.leaders += 1;
+        seat.total.leaders += 1;
+        best
+    }
+
+    fn best_follower(&self, taken: &[usize]) -> usize {
+        let (leader, brokers) = (taken[0], self.seats.len());
+        let free = (1..brokers).map(|distance| (leader + distance) % brokers);
+        let free = free.filter(|seat| !taken.contains(seat));
+        free.min_by_key(|seat| self.rank(*seat, taken)).unwrap_or(0)
+    }
+
+    /// Moves each follower for which there is a better seat, and says whether there was any.
+    fn improve(&mut self, seats: &mut Vec<usize>) -> bool {
+        let mut improved = false;
+        for position in 1..seats.len() {
+            let mut seat = seats.remove(position);
+            self.seats[seat].add(-1);
+            let best = self.best_follower(seats);
+            if self.rank(best, seats) < self.rank(seat, seats) {
+                (seat, improved) = (best, true);
+            }
+            self.seats[seat].add(1);
+            seats.insert(position, seat);
+        }
+        improved
+    }
+
+    /// How good a seat is for one more follower beside `taken`. The lowest wins.
+    fn rank(&self, index: usize, taken: &[usize]) -> impl Ord + use<> {
+        let seat = &self.seats[index];
+        let neighbours = taken.iter().filter(|it| self.seats[**it].rack == seat.rack);
+        // Among equals, spare those that lead next: they get a replica then anyway.
+        let led = Reverse(seat.total.leaders);
+        (
             neighbours.count(),
-            absent,
-            topic.replicas,
-            total.replicas,
-            distance,
-        ]
+            !seat.active,
+            seat.topic.replicas,
+            seat.total.replicas,
+            led,
+        )
+    }
+}
+
+impl Seat {
+    fn add(&mut self, replicas: isize) {
+        for load in [&mut self.total, &mut self.topic] {
+            load.replicas = load.replicas.saturating_add_signed(replicas);
+        }
     }
 }

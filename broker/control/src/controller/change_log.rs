@@ -21,6 +21,7 @@ pub(super) enum Cause {
     Move,
     Settings,
     Admin,
+    Rebuilt,
 }
 
 impl fmt::Display for Cause {
@@ -35,6 +36,7 @@ impl fmt::Display for Cause {
             Self::Preferred => f.write_str("the preferred leader is in sync"),
             Self::Move => f.write_str("of a planned move"),
             Self::Settings => f.write_str("settings changed"),
+            Self::Rebuilt => f.write_str("the quorum was rebuilt"),
             Self::Admin => f.write_str("an administrator asked for it"),
         }
     }

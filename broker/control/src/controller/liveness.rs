@@ -7,7 +7,7 @@ use ottla_metadata::MetadataIndex;
 use ottla_settings::BrokerSettings;
 use ottla_wire::{Moment, NodeId};
 
-use crate::ledger::Ledger;
+use super::draft::Draft;
 use crate::links::{Link, Links};
 
 pub(super) struct Liveness {
@@ -38,17 +38,22 @@ enum State {
 }
 
 impl Liveness {
-    pub fn new(settings: &BrokerSettings, ledger: &Ledger, now: Moment) -> Self {
+    pub fn new(
+        settings: &BrokerSettings,
+        draft: &Draft,
+        predecessor: Option<NodeId>,
+        now: Moment,
+    ) -> Self {
         let short_wait = 2 * settings.broker_heartbeat_interval;
         let mut liveness = Self {
             session_timeout: settings.broker_session_timeout,
             short_wait,
             patient_until: now + short_wait,
-            predecessor: ledger.predecessor,
+            predecessor,
             nodes: BTreeMap::new(),
         };
-        for broker in ledger.image.brokers() {
-            liveness.register(broker.id, now, ledger.index);
+        for broker in draft.image().brokers() {
+            liveness.register(broker.id, now, draft.index());
             if !broker.fenced {
                 liveness.unfence(broker.id, now);
             }

@@ -2,14 +2,15 @@
 
 use ottla_metadata::election::{self, Loss};
 use ottla_metadata::{Broker, Record};
-use ottla_wire::NodeId;
+use ottla_wire::{BrokerEpoch, NodeId};
 
 use super::change_log::Cause;
 use super::liveness::Beat;
 use super::{Context, Controller};
-use crate::lease;
 use crate::links::Link;
 use crate::message::{Heartbeat, Message, Registration, Stop};
+use crate::shutdown::successor;
+use crate::{Output, QuorumChange, lease};
 
 impl Controller {
     pub fn handle_register(&mut self, cx: &mut Context<'_>, registration: Registration) {
@@ -94,8 +95,25 @@ impl Controller {
         self.release_answers(cx);
     }
 
+    pub fn handle_stalled(&mut self, cx: &mut Context<'_>, node: NodeId, epoch: BrokerEpoch) {
+        let image = self.draft.image();
+        // The disk that hangs its data thread holds its Raft log too.
+        if node == cx.config.node
+            && let Some(heir) = successor(image, cx.quorum, |_| true)
+        {
+            cx.out.push(Output::Quorum(QuorumChange::Transfer(heir)));
+        }
+        if (image.broker(node)).is_some_and(|it| it.epoch == epoch && !it.fenced) {
+            self.fence(cx, vec![(node, "its data thread or its disk hangs")]);
+        }
+    }
+
     pub fn fence_the_dead(&mut self, cx: &mut Context<'_>) {
         let dead = self.liveness.find_dead(cx.now.moment, cx.links);
+        self.fence(cx, dead);
+    }
+
+    fn fence(&mut self, cx: &mut Context<'_>, dead: Vec<(NodeId, &str)>) {
         // All go first, so that none is elected in place of another.
         for (node, evidence) in &dead {
             if self.draft.image().is_active(*node) {

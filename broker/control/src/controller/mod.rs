@@ -10,6 +10,7 @@ mod liveness;
 mod membership;
 mod moves;
 mod ops;
+mod rebuild;
 mod requests;
 
 use std::collections::BTreeMap;
@@ -61,9 +62,13 @@ pub(crate) struct Controller {
 
 impl Controller {
     pub fn new(config: &ControlConfig, ledger: &Ledger, now: Now) -> Self {
+        let mut draft = Draft::new(ledger);
+        if ledger.rebuilt {
+            rebuild::leap(&mut draft);
+        }
         Self {
-            draft: Draft::new(ledger),
-            liveness: Liveness::new(&config.settings, ledger, now.moment),
+            liveness: Liveness::new(&config.settings, &draft, ledger.predecessor, now.moment),
+            draft,
             answers: Answers::default(),
             rng: SmallRng::seed_from_u64(config.seed ^ ledger.index.0.rotate_left(32)),
             sizes: BTreeMap::new(),
@@ -121,7 +126,7 @@ impl Controller {
             return;
         }
         self.next_tick = now + cx.config.settings.broker_heartbeat_interval;
-        for broker in self.draft.image().brokers().filter(|it| !it.fenced) {
+        for broker in self.draft.image().brokers() {
             cx.out.send(broker.id, Message::Ping);
         }
         self.expire_leases(now);

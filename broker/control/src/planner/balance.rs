@@ -9,22 +9,31 @@ use super::Planner;
 /// Brokers whose bytes differ by less than this, or than a fifth, count as even.
 const BYTES_TOLERANCE: u64 = 256 << 20;
 /// The most pairs of replicas that one plan swaps for the sake of bytes.
-const MAX_SWAPS: usize = 256;
+const MAX_SWAPS: usize = 64;
 /// How many of a broker's largest or smallest replicas are looked at for a swap.
 const SWAP_CANDIDATES: usize = 32;
 
+/// Which brokers give up replicas. Those that can best spare one go first, since a broker that
+/// gives too much has to be refilled.
+#[derive(Clone, Copy)]
+enum Donors {
+    /// It still has its share of the topic afterwards.
+    Rich,
+    AboveMean,
+    Any,
+}
+
 impl Planner<'_> {
     pub fn balance(&mut self) {
-        // Moving only from above the mean to below it comes first: such a move is never undone.
-        for is_strict in [true, false] {
-            while self.repeat(|planner, slot| planner.shift_replica(slot, is_strict)) {}
+        for donors in [Donors::Rich, Donors::AboveMean, Donors::Any] {
+            while self.repeat(|planner, slot| planner.shift_replica(slot, donors)) {}
         }
         for _ in 0..MAX_SWAPS {
             if !self.swap_for_bytes() {
                 break;
             }
         }
-        while self.repeat(|planner, slot| planner.shift_replica(slot, false)) {}
+        while self.repeat(|planner, slot| planner.shift_replica(slot, Donors::Any)) {}
         while self.repeat(Self::shift_leader) {}
     }
 
@@ -37,26 +46,36 @@ impl Planner<'_> {
     }
 
     /// Makes the one move of a replica of this partition that gains the most.
-    fn shift_replica(&mut self, slot: usize, is_strict: bool) -> bool {
-        let all: i64 = self.hosts.values().map(|host| host.total.replicas).sum();
-        let above_mean = |node: &NodeId| {
-            let held = self.hosts.get(node).map_or(0, |it| it.total.replicas);
-            held * self.hosts.len() as i64 - all
-        };
+    fn shift_replica(&mut self, slot: usize, donors: Donors) -> bool {
         let replicas = &self.slots[slot].replicas;
-        let shifts = replicas.iter().enumerate().filter_map(|(position, from)| {
+        let giving = (replicas.iter().enumerate()).filter(|(_, it)| self.gives(slot, **it, donors));
+        let shifts = giving.filter_map(|(position, from)| {
             let to = self.best_host(slot, Some(*from))?;
             let here = self.crowding(slot, *from, Some(*from));
             let there = self.crowding(slot, to, Some(*from));
             let gain = [0, 1, 2].map(|aim| here[aim] - there[aim]);
-            let is_allowed = !is_strict || (above_mean(from) > 0 && above_mean(&to) < 0);
-            (gain > [0; 3] && is_allowed).then_some((gain, position, to))
+            (gain > [0; 3]).then_some((gain, position, to))
         });
         let Some((_, position, to)) = shifts.max() else {
             return false;
         };
         self.edit(slot, |replicas| replicas[position] = to);
         true
+    }
+
+    fn gives(&self, slot: usize, node: NodeId, donors: Donors) -> bool {
+        let (topic, hosts) = (self.slots[slot].id.topic, self.hosts.len() as i64);
+        // How far it is above the mean, in replicas times hosts.
+        let surplus = |held: &dyn Fn(&NodeId) -> i64| {
+            held(&node) * hosts - self.hosts.keys().map(held).sum::<i64>()
+        };
+        let of_topic = || surplus(&|node| self.share(topic, *node).replicas);
+        let of_all = || surplus(&|node| self.hosts.get(node).map_or(0, |it| it.total.replicas));
+        match donors {
+            Donors::Rich => of_topic() >= hosts,
+            Donors::AboveMean => of_topic() > 0 && of_all() > 0,
+            Donors::Any => true,
+        }
     }
 
     /// Puts another replica first, which copies nothing.
