@@ -16,7 +16,7 @@ pub enum NotReady {
     Unregistered(String),
     #[error("this node is catching up with the cluster's metadata")]
     Fenced,
-    #[error("{count} replicas on this node are catching up, {first} among them")]
+    #[error("replicas on this node are catching up: {count}, such as {first}")]
     OutOfSync { count: usize, first: String },
     #[error("this node is shutting down")]
     Stopping,

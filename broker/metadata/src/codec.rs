@@ -109,7 +109,7 @@ pub fn put_nested(tag: u32, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>))
 ///
 /// ```text
 /// protobuf!(struct Listener { 1: name, 2: host });
-/// protobuf!(enum Shape { 1: Point {}, 2: Circle { 1: radius }, 3: Pair { 1: 0 as x, 2: 1 as y } });
+/// protobuf!(enum Shape { 1: Empty {}, 2: Circle { 1: radius }, 3: Tuple { 1: 0 as x } });
 /// protobuf!(newtype NodeId, Offset);
 /// ```
 #[macro_export]

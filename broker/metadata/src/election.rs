@@ -98,8 +98,8 @@ pub fn drop_damaged(image: &Image, id: PartitionId, node: NodeId) -> Option<Part
     Some(next)
 }
 
-/// Grants the wish of `leader` for a new ISR. The partition epoch rises even if the ISR is the same,
-/// which voids any older wish that is still on its way.
+/// Grants the wish of `leader` for a new ISR. The partition epoch rises even if the ISR is the
+/// same, which voids any older wish that is still on its way.
 pub fn alter_isr(image: &Image, leader: NodeId, wish: &IsrChange) -> Result<Partition, ErrorCode> {
     let topic = (image.topic(wish.partition.topic)).ok_or(ErrorCode::UnknownTopicId)?;
     let partition =

@@ -40,14 +40,14 @@ pub enum FromNode {
     Call(CallId, Request),
     /// The replication link to that node was reset.
     PeerLost(NodeId),
-    /// The bytes in partitions that this node leads, for the planner. Each report replaces the last.
+    /// The bytes in partitions that this node leads, for the planner. It replaces the last report.
     Sizes(Vec<(PartitionId, u64)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     AlterIsr(Vec<IsrChange>),
-    /// The caller's copies of these partitions hold a corrupt batch, and it wants to copy them anew.
+    /// The caller's copies of these partitions hold a corrupt batch, and it wants new ones.
     Damaged(Vec<PartitionId>),
     AllocateProducerIds,
     /// Creates an internal topic, or any other with the defaults, unless it exists.

@@ -175,7 +175,7 @@ fn a_node_is_ready_only_once_it_is_back_in_its_isrs() {
     let reason = cluster.node(4).plane.readiness().unwrap_err().to_string();
     assert_eq!(
         reason,
-        "1 replicas on this node are catching up, t-0 among them"
+        "replicas on this node are catching up: 1, such as t-0"
     );
     cluster.catch_up();
     assert_eq!(cluster.node(4).plane.readiness(), Ok(()));
