@@ -14,7 +14,7 @@ impl AlignedBuffer {
     /// The first `len` bytes, with whatever an earlier use left in them.
     pub fn take(&mut self, len: usize) -> &mut [u8] {
         if self.memory.len() < len + BLOCK {
-            self.memory = vec![0; len + BLOCK];
+            self.memory = vec![0; len.next_power_of_two() + BLOCK];
         }
         let address = self.memory.as_ptr().addr();
         let start = address.next_multiple_of(BLOCK) - address;

@@ -66,6 +66,10 @@ pub trait Disk: Debug + Send + Sync {
 
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
 
+    /// Syncs every file and directory of the volume in one call, which is ten times quicker than
+    /// one for each of many. `None` where that would not be certain to sync or to report a failure.
+    fn sync_volume(&self) -> Option<io::Result<()>>;
+
     fn space(&self) -> io::Result<Space>;
 }
 

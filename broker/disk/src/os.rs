@@ -17,6 +17,8 @@ use crate::{Disk, Entry, File, Mode, Space};
 #[derive(Debug)]
 pub struct OsDisk {
     root: PathBuf,
+    /// For `syncfs`, which reports the writes that failed since its descriptor was opened.
+    volume: Option<fs::File>,
 }
 
 impl OsDisk {
@@ -28,7 +30,8 @@ impl OsDisk {
         for dir in root.ancestors().skip(1).take(missing.max(1)) {
             fs::File::open(dir)?.sync_all()?;
         }
-        Ok(Self { root })
+        let volume = Some(fs::File::open(&root)?).filter(has_reliable_syncfs);
+        Ok(Self { root, volume })
     }
 }
 
@@ -87,6 +90,11 @@ impl Disk for OsDisk {
         fs::File::open(self.root.join(dir))?.sync_all()
     }
 
+    fn sync_volume(&self) -> Option<io::Result<()>> {
+        let synced = rustix::fs::syncfs(self.volume.as_ref()?);
+        Some(synced.map_err(io::Error::from))
+    }
+
     fn space(&self) -> io::Result<Space> {
         let volume = rustix::fs::statvfs(&self.root)?;
         Ok(Space {
@@ -94,6 +102,16 @@ impl Disk for OsDisk {
             free: volume.f_bavail.saturating_mul(volume.f_frsize),
         })
     }
+}
+
+/// Before Linux 5.17 `syncfs` hid some failures, and on FUSE and the like it may do nothing.
+fn has_reliable_syncfs(dir: &fs::File) -> bool {
+    const EXT4: rustix::fs::FsWord = 0xef53;
+    const XFS: rustix::fs::FsWord = 0x5846_5342;
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let mut numbers = release.split('.').map(|number| number.parse().unwrap_or(0));
+    (numbers.next(), numbers.next()) >= (Some(5), Some(17))
+        && rustix::fs::fstatfs(dir).is_ok_and(|volume| [EXT4, XFS].contains(&volume.f_type))
 }
 
 /// Where the file system has no direct I/O the file stays cached, which costs only speed: its

@@ -70,6 +70,8 @@ impl StoreConfig {
 pub struct LogConfig {
     pub segment_bytes: u64,
     pub segment_ms: i64,
+    /// A segment rolls up to this much early, so that logs don't all roll at once.
+    pub segment_jitter_ms: i64,
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
     pub compaction: Option<Compaction>,
@@ -82,6 +84,7 @@ impl Default for LogConfig {
         Self {
             segment_bytes: 1 << 30,
             segment_ms: i64::MAX,
+            segment_jitter_ms: 0,
             retention_ms: None,
             retention_bytes: None,
             compaction: None,

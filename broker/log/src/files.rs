@@ -1,6 +1,6 @@
 //! The disk as jobs share it: a bounded set of open files, and syncs that fail for good.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -203,6 +203,28 @@ impl Files {
                 Err(StoreError::io("open", dir)(error))
             }
             synced => self.check_sync(synced, dir),
+        }
+    }
+
+    /// Makes segments and their names durable.
+    pub fn sync_segments(&self, names: &BTreeSet<SegmentName>) -> Result<(), StoreError> {
+        // The volume may be shared with other writers, so it is synced only to spare many syncs.
+        if names.len() > self.limit / 2
+            && let Some(synced) = self.disk.sync_volume()
+        {
+            return self.check_sync(synced, TOPICS);
+        }
+        for name in names {
+            // A segment is removed only once the journal durably says that it is gone.
+            if let Some(file) = if_present(self.existing(name, Part::Batches))? {
+                self.sync(&*file, name)?;
+            }
+        }
+        let topics: BTreeSet<_> = names.iter().map(|name| name.partition.topic).collect();
+        if topics.is_empty() {
+            Ok(())
+        } else {
+            self.sync_names(topics)
         }
     }
 

@@ -10,7 +10,7 @@ use ottla_disk::Mode;
 use prost::Message;
 
 use crate::error::{StoreError, if_present};
-use crate::files::{Files, Part, SegmentName};
+use crate::files::{Files, SegmentName};
 use crate::format::{Manifest, VERSION};
 
 const PATH: &str = "manifest";
@@ -54,20 +54,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn run(&self, files: &Files) -> Result<(), StoreError> {
-        for name in &self.unsynced {
-            // A segment is removed only once the journal durably says that it is gone.
-            if let Some(file) = if_present(files.existing(name, Part::Batches))? {
-                files.sync(&*file, name)?;
-            }
-        }
-        let topics: BTreeSet<_> = self
-            .unsynced
-            .iter()
-            .map(|name| name.partition.topic)
-            .collect();
-        if !topics.is_empty() {
-            files.sync_names(topics)?;
-        }
+        files.sync_segments(&self.unsynced)?;
         let contents = self.contents();
         files.with_reserve(|| replace(files, &contents))
     }

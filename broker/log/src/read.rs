@@ -1,10 +1,10 @@
 //! Reading a run of batches, from a tail or from a segment.
 
+use ottla_wire::fetch::Aborted;
 use ottla_wire::{BatchHeader, Chunk, Offset, Payload};
 
 use crate::error::StoreError;
 use crate::log::Log;
-use crate::producers::Aborted;
 use crate::segment::Scan;
 
 /// Which batches to read.

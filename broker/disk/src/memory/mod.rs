@@ -1,6 +1,8 @@
 //! A seeded disk in memory that keeps only the promises that a real one makes.
 
 mod content;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -172,6 +174,18 @@ impl State {
         }
     }
 
+    /// Syncs a file's unsynced writes from the one with this number on.
+    fn sync(&mut self, content: &Mutex<Content>, write: usize) -> io::Result<()> {
+        let is_doomed = self.syncs_left == Some(0);
+        self.syncs_left = self.syncs_left.and_then(|left| left.checked_sub(1));
+        // As Linux does, a failed sync marks pages clean that never reached the device.
+        lock(content).write_back(write, || !is_doomed || self.rng.random_bool(0.5));
+        if is_doomed {
+            return Err(io::Error::other("the simulated disk failed a sync"));
+        }
+        Ok(())
+    }
+
     fn free_bytes(&self) -> u64 {
         let used = self.tree.values().filter_map(Node::len).sum();
         self.capacity.saturating_sub(used)
@@ -239,6 +253,19 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
+    fn sync_volume(&self) -> Option<io::Result<()>> {
+        Some(self.for_change().and_then(|mut state| {
+            state.unsynced.clear();
+            state.durable_tree = state.tree.clone();
+            for node in state.tree.clone().values() {
+                if let Node::File(content) = node {
+                    state.sync(content, 0)?;
+                }
+            }
+            Ok(())
+        }))
+    }
+
     fn space(&self) -> io::Result<Space> {
         let state = lock(&self.0);
         Ok(Space {
@@ -267,19 +294,6 @@ impl MemoryFile {
             return Err(ErrorKind::StorageFull.into());
         }
         Ok(state)
-    }
-
-    /// Syncs the unsynced writes from the one with this number on.
-    fn sync_from(&self, write: usize) -> io::Result<()> {
-        let mut state = self.for_change(0)?;
-        let is_doomed = state.syncs_left == Some(0);
-        state.syncs_left = state.syncs_left.and_then(|left| left.checked_sub(1));
-        // As Linux does, a failed sync marks pages clean that never reached the device.
-        lock(&self.content).write_back(write, || !is_doomed || state.rng.random_bool(0.5));
-        if is_doomed {
-            return Err(io::Error::other("the simulated disk failed a sync"));
-        }
-        Ok(())
     }
 }
 
@@ -314,13 +328,13 @@ impl File for MemoryFile {
         let write = lock(&self.content).write(bytes, position as usize);
         drop(state);
         match self.mode {
-            Mode::Direct => self.sync_from(write),
+            Mode::Direct => self.for_change(0)?.sync(&self.content, write),
             Mode::Existing | Mode::Create => Ok(()),
         }
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_from(0)
+        self.for_change(0)?.sync(&self.content, 0)
     }
 
     fn size(&self) -> io::Result<u64> {

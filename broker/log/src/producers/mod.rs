@@ -13,7 +13,6 @@ use crate::error::AppendError;
 use crate::format::{self, Sent};
 use producer::Producer;
 pub use producer::ProducerInfo;
-pub use transactions::Aborted;
 use transactions::Transactions;
 
 /// Producers that wait for acknowledgements never have this many batches uncommitted.

@@ -62,12 +62,19 @@ impl Producer {
         self.recent().first().map_or(-1, |sent| sent.last_sequence)
     }
 
-    /// The batch that `header` repeats.
+    fn next_sequence(&self) -> i32 {
+        self.last_sequence().wrapping_add(1) & i32::MAX
+    }
+
+    /// The batch that `header` repeats. The next sequence is never a retry, even if it was used
+    /// before by a producer that started again after its leader had forgotten it.
     pub fn original_of(&self, header: &BatchHeader) -> Option<Sent> {
         let sequences = (header.base_sequence(), header.last_sequence());
         let is_same = |sent: &Sent| (sent.first_sequence, sent.last_sequence) == sequences;
         let original = self.recent().iter().copied().find(is_same);
-        original.filter(|_| header.producer_epoch() == self.epoch)
+        original.filter(|_| {
+            header.producer_epoch() == self.epoch && sequences.0 != self.next_sequence()
+        })
     }
 
     pub fn check_batch(
@@ -81,12 +88,16 @@ impl Producer {
             return Err(self.fenced(id, epoch));
         }
         if origin.is_client() {
-            let last = if epoch == self.epoch {
-                self.last_sequence()
-            } else {
-                -1
-            };
-            expect_sequence(id, header, last.wrapping_add(1) & i32::MAX)?;
+            let is_new_epoch = epoch > self.epoch;
+            expect_sequence(
+                id,
+                header,
+                if is_new_epoch {
+                    0
+                } else {
+                    self.next_sequence()
+                },
+            )?;
         }
         if self.transaction_start.is_some() && !header.is_transactional() {
             return Err(AppendError::OutsideTransaction(id));

@@ -2,16 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use ottla_wire::fetch::Aborted;
 use ottla_wire::{Offset, ProducerId};
 
 use crate::format::{self, Abort};
-
-/// An aborted transaction. A reader drops its producer's records from `first` to the next marker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Aborted {
-    pub producer: ProducerId,
-    pub first: Offset,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Transactions {

@@ -8,8 +8,10 @@ use super::{Place, Slots};
 use crate::error::StoreError;
 use crate::files::{Files, Part, SegmentName};
 
-/// The most that one system call writes.
-const STRIDE: usize = 2 << 20;
+/// The most that one system call writes. Each direct write waits for the device, so those are few;
+/// the buffer of a cached one should stay in the processor's cache.
+const DIRECT_STRIDE: usize = 2 << 20;
+const CACHED_STRIDE: usize = 256 << 10;
 
 /// Batches that lie end to end in one segment.
 #[derive(Debug)]
@@ -56,7 +58,7 @@ impl Extent {
     /// Writes through the page cache.
     pub fn write(&self, files: &Files, buffer: &mut AlignedBuffer) -> Result<(), StoreError> {
         let file = files.create(&self.name, Part::Batches)?;
-        self.gather(&[], buffer, |blocks, len, position| {
+        self.gather(&[], CACHED_STRIDE, buffer, |blocks, len, position| {
             let written = file.write_all_at(&blocks[..len], position);
             written.map_err(StoreError::io("write", self.name))
         })
@@ -77,7 +79,7 @@ impl Extent {
             None => &self.read_lead(files)?,
         };
         let file = files.direct(&self.name)?;
-        self.gather(lead, buffer, |blocks, len, position| {
+        self.gather(lead, DIRECT_STRIDE, buffer, |blocks, len, position| {
             blocks[len..].fill(0);
             files.write_durably(&*file, self.name, blocks, position)
         })
@@ -97,13 +99,14 @@ impl Extent {
     fn gather(
         &self,
         lead: &[u8],
+        stride: usize,
         buffer: &mut AlignedBuffer,
         mut write: impl FnMut(&mut [u8], usize, u64) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let mut pieces = self.batches.iter();
         let mut piece = lead;
-        for position in (self.place.position - lead.len() as u64..self.end()).step_by(STRIDE) {
-            let len = STRIDE.min((self.end() - position) as usize);
+        for position in (self.place.position - lead.len() as u64..self.end()).step_by(stride) {
+            let len = stride.min((self.end() - position) as usize);
             let blocks = buffer.take(len.next_multiple_of(BLOCK));
             let mut filled = 0;
             while filled < len {

@@ -1,9 +1,13 @@
 //! The calls that change a log's batches and offsets.
 
+use std::hash::BuildHasher;
+
 use bytes::{Bytes, BytesMut};
 use ottla_wire::{Batch, BatchHeader, LeaderEpoch, Now, Offset, batches, stamp};
+use rustc_hash::FxBuildHasher;
 
 use super::Store;
+use crate::config::LogConfig;
 use crate::error::AppendError;
 use crate::format::{Append, Change, Roll, Sent, Truncate};
 use crate::log::{Cached, Log, LogId};
@@ -241,6 +245,12 @@ fn needs_roll(log: &Log, batch: &BatchHeader, unix_ms: i64) -> bool {
         };
         last.is_sealed
             || last.size + batch.size() as u64 > log.config.segment_bytes
-            || age.max(span) > log.config.segment_ms
+            || age.max(span) > lifetime_ms(&log.config, last.name.file)
     })
+}
+
+/// How long a segment stays open. Its jitter follows from its file's id, so it needs no storing.
+fn lifetime_ms(config: &LogConfig, file: u64) -> i64 {
+    let most = config.segment_jitter_ms.min(config.segment_ms).max(1);
+    config.segment_ms - (FxBuildHasher.hash_one(file) % most.cast_unsigned()).cast_signed()
 }

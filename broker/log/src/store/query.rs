@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use ottla_wire::Offset;
+use ottla_wire::fetch::Aborted;
 
 use super::{Event, Store};
 use crate::error::{AppendError, ReadError, StoreError};
 use crate::files::Files;
 use crate::job::Work;
 use crate::log::{Log, LogId};
-use crate::producers::Aborted;
 use crate::read::{self, Read, Slice};
 use crate::search::{Found, Search, Seek};
 use crate::segment::{Scan, Slots, View};
