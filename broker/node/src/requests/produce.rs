@@ -1,0 +1,347 @@
+//! Produce: validate, append, and answer once the batches are as durable as the client asked.
+
+use bytes::BytesMut;
+use ottla_log::Origin;
+use ottla_wire::api::Header;
+use ottla_wire::produce::{self, Outcome};
+use ottla_wire::{
+    BatchHeader, ErrorCode, LeaderEpoch, Offset, PartitionId, Payload, Refusal, Rules,
+    TimestampType, Topic, validate,
+};
+
+use super::Handled;
+use crate::Node;
+use crate::clients::RequestId;
+use crate::coordination::Verification;
+use crate::replication::{Durability, Waiter};
+
+const FIRST_VERSION_OF_TRANSACTIONS_V2: i16 = 12;
+/// The client's timeout is for replication, so one that waits only for our disk gets at least this.
+const MIN_SYNC_TIMEOUT_MS: i32 = 30_000;
+
+pub(super) struct Pending {
+    header: Header,
+    acks: i16,
+    topics: Vec<Topic<Entry>>,
+    /// Entries that are not settled.
+    waiting: usize,
+    /// Batches that open a transaction on their partition, until its coordinator has agreed.
+    unverified: Vec<Checked>,
+}
+
+struct Entry {
+    outcome: Outcome,
+    is_settled: bool,
+}
+
+/// A batch that has passed validation, and its place in the request.
+struct Checked {
+    place: (u32, u32),
+    partition: PartitionId,
+    batch: BytesMut,
+    header: BatchHeader,
+}
+
+impl Pending {
+    fn entry(&mut self, (topic, partition): (u32, u32)) -> &mut Entry {
+        &mut self.topics[topic as usize].partitions[partition as usize]
+    }
+
+    fn settle(&mut self, place: (u32, u32), result: Result<(), Refusal>) {
+        self.waiting -= 1;
+        let entry = self.entry(place);
+        entry.is_settled = true;
+        if let Err(refusal) = result {
+            entry.outcome = Outcome::refused(entry.outcome.index, refusal);
+        }
+    }
+}
+
+fn refusal(code: ErrorCode) -> Refusal {
+    Refusal::new(code, String::new())
+}
+
+impl Node {
+    pub(super) fn produce(
+        &mut self,
+        request: RequestId,
+        header: Header,
+        body: BytesMut,
+    ) -> Handled {
+        let asked = produce::Request::parse(body, header.version)?;
+        let mut pending = Pending {
+            header,
+            acks: asked.acks,
+            topics: Vec::with_capacity(asked.topics.len()),
+            waiting: 0,
+            unverified: Vec::new(),
+        };
+        for topic in asked.topics {
+            self.produce_to_topic(request, &mut pending, topic);
+        }
+        let verification = verification(&mut pending, asked.transactional_id.as_deref());
+        let is_done = pending.waiting == 0;
+        self.requests.produces.insert(request, pending);
+        let least = if asked.acks == -1 {
+            0
+        } else {
+            MIN_SYNC_TIMEOUT_MS
+        };
+        self.clients
+            .expire_after(request, asked.timeout_ms.max(least));
+        match verification {
+            Some(verification) => self.verify_transaction(request, verification),
+            None if is_done => self.finish_produce(request),
+            None => self.clients.share(request),
+        }
+        Ok(())
+    }
+
+    fn produce_to_topic(
+        &mut self,
+        request: RequestId,
+        pending: &mut Pending,
+        asked: Topic<produce::Partition>,
+    ) {
+        let (id, position) = (self.resolve(&asked.topic), pending.topics.len() as u32);
+        let unsettled = |asked: &produce::Partition| Entry {
+            outcome: Outcome::appended(asked.index, Offset::NONE, Offset::NONE),
+            is_settled: false,
+        };
+        let partitions = asked.partitions.iter().map(unsettled).collect();
+        pending.topics.push(Topic {
+            topic: asked.topic,
+            partitions,
+        });
+        pending.waiting += asked.partitions.len();
+        for (produce::Partition { index, records }, within) in asked.partitions.into_iter().zip(0..)
+        {
+            let place = (position, within);
+            let partition = id
+                .map(|topic| PartitionId { topic, index })
+                .map_err(refusal);
+            match partition.and_then(|partition| self.check(pending, place, partition, records)) {
+                Ok(checked) if self.opens_transaction(&checked) => pending.unverified.push(checked),
+                Ok(checked) => self.append(request, pending, checked),
+                Err(refusal) => pending.settle(place, Err(refusal)),
+            }
+        }
+    }
+
+    fn check(
+        &self,
+        pending: &Pending,
+        place: (u32, u32),
+        partition: PartitionId,
+        records: BytesMut,
+    ) -> Result<Checked, Refusal> {
+        if !matches!(pending.acks, -1..=1) {
+            return Err(refusal(ErrorCode::InvalidRequiredAcks));
+        }
+        let (_, leader) = self.led(partition, LeaderEpoch::NONE).map_err(refusal)?;
+        let topic = &self.topics[&partition.topic];
+        if topic.is_internal {
+            let message = format!("{} is written only by the brokers", topic.name);
+            return Err(Refusal::new(ErrorCode::InvalidTopicException, message));
+        }
+        if pending.acks == -1 && !leader.has_min_isr() {
+            let message = format!(
+                "{}-{} is under min.insync.replicas",
+                topic.name, partition.index
+            );
+            return Err(Refusal::new(ErrorCode::NotEnoughReplicas, message));
+        }
+        let rules = Rules {
+            produce_version: pending.header.version,
+            ..topic.rules
+        };
+        let batch = validate(records, &rules, self.now.unix_ms)?;
+        let header = BatchHeader::parse(&batch)?;
+        Ok(Checked {
+            place,
+            partition,
+            batch,
+            header,
+        })
+    }
+
+    /// A batch from a stale producer epoch opens nothing: the log refuses it.
+    fn opens_transaction(
+        &self,
+        Checked {
+            partition, header, ..
+        }: &Checked,
+    ) -> bool {
+        let Some(producer) = header.producer_id().filter(|_| header.is_transactional()) else {
+            return false;
+        };
+        let log = self
+            .replicas
+            .get(*partition)
+            .map(|replica| self.replicas.log(replica));
+        log.and_then(|log| log.producer(producer))
+            .is_none_or(|known| {
+                let epoch = header.producer_epoch();
+                epoch > known.epoch || (epoch == known.epoch && known.transaction_start.is_none())
+            })
+    }
+
+    fn append(&mut self, request: RequestId, pending: &mut Pending, checked: Checked) {
+        let Checked {
+            place,
+            partition,
+            batch,
+            header,
+        } = checked;
+        let is_v2 =
+            header.is_transactional() && pending.header.version >= FIRST_VERSION_OF_TRANSACTIONS_V2;
+        let origin = if is_v2 {
+            Origin::ClientV2
+        } else {
+            Origin::Client
+        };
+        let until = if pending.acks == -1 {
+            Durability::Committed
+        } else {
+            Durability::Synced
+        };
+        let wait = Some((until, Waiter::Produce(request, place.0, place.1)));
+        let appended = match self.replicas.append(partition, batch, origin, wait) {
+            Some(Ok(appended)) => appended,
+            Some(Err(error)) => {
+                return pending.settle(place, Err(Refusal::new(error.code(), error.to_string())));
+            }
+            None => return pending.settle(place, Err(refusal(ErrorCode::NotLeaderOrFollower))),
+        };
+        let outcome = &mut pending.entry(place).outcome;
+        outcome.base_offset = appended.base;
+        if let Some(replica) = self.replicas.get(partition) {
+            outcome.log_start = self.replicas.log(replica).start();
+        }
+        if appended.duplicate || header.timestamp_type() == TimestampType::LogAppendTime {
+            outcome.append_time_ms = Some(appended.timestamp);
+        }
+        if !appended.duplicate {
+            let counters = &self.topics[&partition.topic].counters;
+            counters.received_bytes.inc_by(header.size() as u64);
+            counters
+                .received_records
+                .inc_by(header.record_count() as u64);
+        }
+    }
+
+    /// Appends what waited for a transaction's coordinator, given its verdict on each partition in
+    /// the order of the [`Verification`].
+    pub(crate) fn resume_produce(&mut self, request: RequestId, verdicts: &[Option<ErrorCode>]) {
+        let Some(mut pending) = self.requests.produces.remove(&request) else {
+            return;
+        };
+        for (checked, verdict) in std::mem::take(&mut pending.unverified)
+            .into_iter()
+            .zip(verdicts)
+        {
+            match verdict {
+                Some(code) => pending.settle(checked.place, Err(refusal(*code))),
+                None => self.append(request, &mut pending, checked),
+            }
+        }
+        let is_done = pending.waiting == 0;
+        self.requests.produces.insert(request, pending);
+        self.clients.share(request);
+        if is_done {
+            self.finish_produce(request);
+        }
+    }
+
+    pub(crate) fn handle_produce_settled(
+        &mut self,
+        request: RequestId,
+        topic: u32,
+        partition: u32,
+        result: Result<(), ErrorCode>,
+    ) {
+        if let Some(pending) = self.requests.produces.get_mut(&request) {
+            pending.settle((topic, partition), result.map_err(refusal));
+            if pending.waiting == 0 {
+                self.finish_produce(request);
+            }
+        }
+    }
+
+    /// Answers. What is not settled by now has timed out.
+    pub(super) fn finish_produce(&mut self, request: RequestId) {
+        let Some(pending) = self.requests.produces.remove(&request) else {
+            return;
+        };
+        let mut reply = produce::Reply::default();
+        for Topic { topic, partitions } in pending.topics {
+            let outcomes = partitions.into_iter().map(
+                |Entry {
+                     mut outcome,
+                     is_settled,
+                 }| {
+                    if !is_settled {
+                        outcome = Outcome::error(outcome.index, ErrorCode::RequestTimedOut);
+                    }
+                    let named = (&topic, outcome.index);
+                    outcome.leader =
+                        self.leader_hint(request, named, outcome.code(), &mut reply.endpoints);
+                    outcome
+                },
+            );
+            let partitions = outcomes.collect();
+            reply.topics.push(Topic { topic, partitions });
+        }
+        if pending.acks != 0 {
+            return self.answer(request, reply.encode(&pending.header));
+        }
+        // Closing is the only way to tell a client that expects no reply to look for the leader.
+        match reply
+            .topics
+            .iter()
+            .flat_map(|topic| &topic.partitions)
+            .find_map(Outcome::code)
+        {
+            Some(code) => self
+                .clients
+                .close(request.connection, format_args!("with acks=0: {code:?}")),
+            None => self.answer(request, Payload::default()),
+        }
+    }
+}
+
+/// What to ask the transaction's coordinator, if anything. Batches that it can't vouch for, having
+/// no transactional id or another producer than the first, are refused here.
+fn verification(pending: &mut Pending, transactional_id: Option<&str>) -> Option<Verification> {
+    let producer_of = |checked: &Checked| {
+        (
+            checked.header.producer_id(),
+            checked.header.producer_epoch(),
+        )
+    };
+    let first = producer_of(pending.unverified.first()?);
+    let is_foreign =
+        |checked: &mut Checked| transactional_id.is_none() || producer_of(checked) != first;
+    for checked in pending
+        .unverified
+        .extract_if(.., is_foreign)
+        .collect::<Vec<_>>()
+    {
+        let code = match transactional_id {
+            Some(_) => ErrorCode::InvalidProducerIdMapping,
+            None => ErrorCode::TransactionalIdAuthorizationFailed,
+        };
+        pending.settle(checked.place, Err(refusal(code)));
+    }
+    Some(Verification {
+        transactional_id: transactional_id?.to_owned(),
+        producer: first.0?,
+        epoch: first.1,
+        produce_version: pending.header.version,
+        partitions: pending
+            .unverified
+            .iter()
+            .map(|checked| checked.partition)
+            .collect(),
+    })
+}

@@ -1,0 +1,112 @@
+//! The order of answers, and what ends a connection.
+
+use bytes::BytesMut;
+use kafka_protocol::messages::ApiVersionsRequest;
+use ottla_metadata::Record;
+use ottla_wire::{ErrorCode, Offset};
+
+use crate::client::{fetch, produce, values};
+use crate::cluster::Cluster;
+
+#[test]
+fn pipelined_writes_overlap_and_are_answered_in_order() {
+    let mut cluster = Cluster::new();
+    cluster.member(3).disk_hangs = true;
+    let connection = cluster.connect(1);
+    let writes = [(-1, "a"), (1, "b")]
+        .map(|(acks, value)| cluster.send(1, connection, 11, &produce(0, acks, value)));
+    let read = cluster.send(1, connection, 12, &fetch(&[(0, 0)]));
+    assert_eq!(cluster.log(1).synced_end(), Offset(2));
+    assert_eq!(cluster.written(&writes[0]), None);
+    assert!(!cluster.member(1).node.accepts_requests(connection));
+
+    cluster.member(3).disk_hangs = false;
+    cluster.run();
+    assert_eq!(
+        writes.map(|write| cluster.written(&write)),
+        [Some(Ok(0)), Some(Ok(1))]
+    );
+    assert_eq!(
+        values(&cluster.reply(&read).unwrap().responses[0].partitions[0])[0],
+        "a"
+    );
+}
+
+#[test]
+fn a_write_that_is_not_committed_in_time_times_out() {
+    let mut cluster = Cluster::new();
+    cluster.member(3).disk_hangs = true;
+    let write = cluster.ask(1, 11, &produce(0, -1, "a").with_timeout_ms(200));
+    cluster.pass(200);
+    assert_eq!(
+        cluster.written(&write),
+        Some(Err(ErrorCode::RequestTimedOut))
+    );
+}
+
+#[test]
+fn acks_zero_gets_no_reply_and_an_error_closes_the_connection() {
+    let mut cluster = Cluster::new();
+    let taken = cluster.write(1, 0, "a");
+    assert_eq!(
+        (cluster.written(&taken), cluster.read(1, 0).unwrap().len()),
+        (None, 1)
+    );
+    assert!(cluster.member(1).closed.is_empty());
+    let misdirected = cluster.write(2, 0, "b");
+    assert!(cluster.member(2).closed.contains(&misdirected.connection));
+}
+
+#[test]
+fn producers_wait_unread_while_the_disk_is_behind_and_others_are_served() {
+    let mut cluster = Cluster::new();
+    cluster.member(1).disk_hangs = true;
+    let writes: Vec<_> = (0..30)
+        .map(|_| cluster.write(1, 1, &"x".repeat(1000)))
+        .collect();
+    assert!(cluster.log(1).end() < Offset(20));
+    assert_eq!(
+        cluster
+            .call(1, 0, &ApiVersionsRequest::default())
+            .error_code,
+        0
+    );
+    cluster.member(1).disk_hangs = false;
+    cluster.run();
+    for (write, offset) in writes.iter().zip(0..) {
+        assert_eq!(cluster.written(write), Some(Ok(offset)));
+    }
+}
+
+#[test]
+fn a_frame_that_makes_no_sense_closes_only_its_connection() {
+    let mut cluster = Cluster::new();
+    for frame in [
+        &[][..],
+        &[0, 0, 0, 9, 0, 0, 0, 1, 0xff, 0xff, 0, 1],
+        &[0x7f, 0, 0, 0, 0, 0, 0, 1, 0xff, 0xff],
+    ] {
+        let (now, connection) = (cluster.now, cluster.connect(1));
+        cluster
+            .member(1)
+            .node
+            .handle_request(now, connection, BytesMut::from(frame));
+        cluster.commit_value(1, "a");
+        assert!(cluster.member(1).closed.contains(&connection));
+    }
+}
+
+#[test]
+fn connections_past_the_limit_are_closed_and_idle_ones_make_room() {
+    let mut cluster = Cluster::new();
+    cluster.commit(Record::BrokerSettings(
+        None,
+        [("max.connections.per.ip".into(), "1".into())].into(),
+    ));
+    let [first, second] = [(); 2].map(|()| cluster.connect(1));
+    cluster.run();
+    assert_eq!(cluster.member(1).closed, [second].into());
+    cluster.pass(602_000);
+    assert_eq!(cluster.member(1).closed, [first, second].into());
+    cluster.commit_value(1, "a");
+}

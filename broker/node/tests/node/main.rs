@@ -1,0 +1,7 @@
+//! Three nodes on virtual time, with the test as their controller, network and clients.
+
+mod client;
+mod cluster;
+mod connections;
+mod fetching;
+mod replication;

@@ -1,0 +1,207 @@
+//! The open connections, and which of them can be read or need flushing.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
+
+use bytes::BytesMut;
+use mio::event::Event;
+use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
+use ottla_node::ConnId;
+use ottla_wire::{NodeId, Payload};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use crate::incoming::Incoming;
+use crate::outgoing::Outgoing;
+
+const SCRATCH_BYTES: usize = 64 << 10;
+/// A client with this much unsent is not read, so one that never reads costs no more than that and
+/// one reply.
+const UNSENT_LIMIT: usize = 256 << 10;
+
+/// Who is at the other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Party {
+    Client(ConnId),
+    Peer(NodeId),
+}
+
+struct Socket {
+    party: Party,
+    stream: TcpStream,
+    incoming: Incoming,
+    outgoing: Outgoing,
+    /// The kernel may hold bytes that we have not read. It says so only once.
+    is_readable: bool,
+    /// The other end has closed, so a short read does not mean that there is no more to learn.
+    is_ending: bool,
+    is_writable: bool,
+    in_ready: bool,
+    in_unsent: bool,
+}
+
+pub(crate) struct Sockets {
+    sockets: Slab<Socket>,
+    keys: FxHashMap<Party, usize>,
+    /// To be read this turn, and to be flushed at its end.
+    ready: VecDeque<Party>,
+    unsent: Vec<Party>,
+    scratch: Vec<u8>,
+}
+
+impl Sockets {
+    pub fn new() -> Self {
+        Self {
+            sockets: Slab::new(),
+            keys: FxHashMap::default(),
+            ready: VecDeque::new(),
+            unsent: Vec::new(),
+            scratch: vec![0; SCRATCH_BYTES],
+        }
+    }
+
+    /// Replaces any socket of the same party.
+    pub fn insert(
+        &mut self,
+        party: Party,
+        stream: std::net::TcpStream,
+        registry: &Registry,
+    ) -> io::Result<()> {
+        self.remove(party);
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        let (mut stream, vacant) = (TcpStream::from_std(stream), self.sockets.vacant_entry());
+        registry.register(
+            &mut stream,
+            Token(vacant.key()),
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
+        self.keys.insert(party, vacant.key());
+        vacant.insert(Socket {
+            party,
+            stream,
+            incoming: Incoming::default(),
+            outgoing: Outgoing::default(),
+            is_readable: false,
+            is_ending: false,
+            is_writable: true,
+            in_ready: false,
+            in_unsent: false,
+        });
+        Ok(())
+    }
+
+    /// Closes the socket, after one try at sending what it has left.
+    pub fn remove(&mut self, party: Party) {
+        let Some(key) = self.keys.remove(&party) else {
+            return;
+        };
+        let mut socket = self.sockets.remove(key);
+        // The other end learns of a failure here from the close.
+        let _ = socket.outgoing.flush(socket.stream.as_fd());
+    }
+
+    fn get(&mut self, party: Party) -> Option<&mut Socket> {
+        self.sockets.get_mut(*self.keys.get(&party)?)
+    }
+
+    pub fn handle_event(&mut self, event: &Event) {
+        let Some(socket) = self.sockets.get_mut(event.token().0) else {
+            return;
+        };
+        let party = socket.party;
+        socket.is_ending |= event.is_read_closed() || event.is_error();
+        socket.is_readable |= event.is_readable() || socket.is_ending;
+        socket.is_writable |= event.is_writable() || event.is_error();
+        if socket.outgoing.len() > 0 && !std::mem::replace(&mut socket.in_unsent, true) {
+            self.unsent.push(party);
+        }
+        self.resume(party);
+    }
+
+    /// Gives the socket a turn at being read, if it may have anything.
+    pub fn resume(&mut self, party: Party) {
+        if let Some(socket) = self.get(party)
+            && (socket.is_readable || socket.incoming.has_frame())
+            && !std::mem::replace(&mut socket.in_ready, true)
+        {
+            self.ready.push_back(party);
+        }
+    }
+
+    pub fn ready_count(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub fn next_ready(&mut self) -> Option<Party> {
+        let party = self.ready.pop_front()?;
+        if let Some(socket) = self.get(party) {
+            socket.in_ready = false;
+        }
+        Some(party)
+    }
+
+    /// The next frame of at most `limit` bytes, reading no more than about `budget` to get it. When
+    /// the budget runs out the socket is put back for the next turn.
+    pub fn next_frame(
+        &mut self,
+        party: Party,
+        limit: usize,
+        budget: &mut usize,
+    ) -> io::Result<Option<BytesMut>> {
+        let Some(socket) = self.keys.get(&party).map(|key| &mut self.sockets[*key]) else {
+            return Ok(None);
+        };
+        if matches!(party, Party::Client(_)) && socket.outgoing.len() > UNSENT_LIMIT {
+            return Ok(None);
+        }
+        while !socket.incoming.has_frame() && socket.is_readable && *budget > 0 {
+            let received =
+                socket
+                    .incoming
+                    .receive(socket.stream.as_fd(), &mut self.scratch, limit)?;
+            socket.is_readable = !received.drained || (socket.is_ending && received.bytes > 0);
+            *budget = budget.saturating_sub(received.bytes);
+        }
+        let frame = socket.incoming.next_frame();
+        if frame.is_none() {
+            self.resume(party);
+        }
+        Ok(frame)
+    }
+
+    pub fn send(&mut self, party: Party, payload: Payload) {
+        if let Some(socket) = self.get(party) {
+            socket.outgoing.push(payload);
+            if !std::mem::replace(&mut socket.in_unsent, true) {
+                self.unsent.push(party);
+            }
+        }
+    }
+
+    /// Flushes every socket that has something to send, and returns those that broke.
+    pub fn flush(&mut self) -> Vec<(Party, io::Error)> {
+        let (mut unsent, mut broken) = (std::mem::take(&mut self.unsent), Vec::new());
+        for party in unsent.drain(..) {
+            let Some(socket) = self.get(party) else {
+                continue;
+            };
+            socket.in_unsent = false;
+            if !socket.is_writable {
+                continue;
+            }
+            let was_paused = socket.outgoing.len() > UNSENT_LIMIT;
+            match socket.outgoing.flush(socket.stream.as_fd()) {
+                Ok(emptied) => socket.is_writable = emptied,
+                Err(error) => broken.push((party, error)),
+            }
+            if was_paused {
+                self.resume(party);
+            }
+        }
+        self.unsent = unsent;
+        broken
+    }
+}
