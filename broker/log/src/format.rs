@@ -165,6 +165,8 @@ pub struct Segment {
     pub removal_ms: Option<i64>,
     #[prost(int64, optional, tag = "13")]
     pub removal_end: Option<i64>,
+    #[prost(uint64, tag = "14")]
+    pub largest_batch: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -118,7 +118,7 @@ impl Tail {
         self.extents_out > 0
     }
 
-    /// Hands out the next run of unwritten batches up to `until`. [`Self::extent_done`] must follow.
+    /// Hands out the next unwritten batches up to `until`. [`Self::extent_done`] must follow.
     pub fn take_extent(&mut self, segments: &[Segment], until: Offset) -> Option<Extent> {
         let first = self
             .batches

@@ -57,6 +57,8 @@ pub struct Segment {
     pub end: Offset,
     /// The file may be longer: what lies beyond means nothing.
     pub size: u64,
+    /// Keeps a damaged length from making a reader buffer the whole file.
+    pub largest_batch: u64,
     pub first_timestamp: i64,
     pub max_timestamp: i64,
     pub created_ms: i64,
@@ -76,6 +78,7 @@ impl Segment {
             name,
             end: name.base,
             size: 0,
+            largest_batch: 0,
             first_timestamp: NO_TIMESTAMP,
             max_timestamp: NO_TIMESTAMP,
             created_ms: unix_ms,
@@ -103,6 +106,7 @@ impl Segment {
         self.has_gaps |= batch.base_offset() != self.end;
         self.end = batch.end_offset();
         self.size = next.position;
+        self.largest_batch = self.largest_batch.max(batch.size() as u64);
         self.max_timestamp = next.earlier_timestamp;
         self.appended_ms = unix_ms;
         place
@@ -127,6 +131,7 @@ impl Segment {
             },
             end: Offset(stored.end),
             size: stored.size,
+            largest_batch: stored.largest_batch,
             first_timestamp: stored.first_timestamp,
             max_timestamp: stored.max_timestamp,
             created_ms: stored.created_ms,
@@ -144,6 +149,7 @@ impl Segment {
             base: self.base().0,
             end: self.end.0,
             size: self.size,
+            largest_batch: self.largest_batch,
             first_timestamp: self.first_timestamp,
             max_timestamp: self.max_timestamp,
             created_ms: self.created_ms,

@@ -136,6 +136,8 @@ impl<'a> Scan<'a> {
         let is_beyond = header.end_offset() > segment.end;
         if base < self.next || (base > self.next && !segment.has_gaps) {
             Err("a batch does not start where the one before it ends")
+        } else if header.size() as u64 > segment.largest_batch {
+            Err("a batch is longer than any that was written")
         } else if is_beyond && !segment.is_cut {
             Err("a batch ends after its segment")
         } else if !is_beyond && self.view.epochs.at(base) != Some(header.leader_epoch()) {
@@ -173,7 +175,8 @@ impl<'a> Scan<'a> {
         self.buffer_position = position;
         if let Err(error) = file.read_exact_at(&mut self.buffer[kept..], position + kept as u64) {
             self.buffer.clear();
-            return Err(StoreError::io("read", self.view.segment.name)(error));
+            // A sector that can't be read needs the same repair as one that reads wrong.
+            return Err(self.view.corrupt(self.next, error));
         }
         Ok(0)
     }

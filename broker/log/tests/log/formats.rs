@@ -1,6 +1,6 @@
 //! A data directory of each stored format, byte for byte.
 //!
-//! `OTTLA_WRITE_GOLDEN=1` writes the directory of a new format. That of a released one never changes.
+//! `OTTLA_WRITE_GOLDEN=1` writes the directory of a new format. A released one never changes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
