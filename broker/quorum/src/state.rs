@@ -80,6 +80,12 @@ impl State {
             .or(self.purged)
     }
 
+    /// The last entry that the log or the snapshot holds.
+    pub fn end(&self) -> io::Result<LogId> {
+        let end = self.last().max(self.snapshot_end());
+        end.ok_or_else(|| io::Error::other("this node has yet to receive any metadata"))
+    }
+
     pub fn snapshot_end(&self) -> Option<LogId> {
         self.snapshot.as_ref()?.meta.last_log_id
     }

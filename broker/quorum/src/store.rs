@@ -5,6 +5,7 @@ use std::io;
 use std::ops::RangeBounds;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
+use bytes::Bytes;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, RaftLogReader};
 use ottla_disk::Disk;
@@ -64,16 +65,18 @@ impl Store {
         })
     }
 
-    /// Makes `survivor` the only member, commits all that its log holds, and then `first_entry`.
-    /// The other members discard their logs when they meet it. Returns the last index that it had.
-    pub fn rebuild(
-        disk: &dyn Disk,
-        survivor: Member,
-        first_entry: bytes::Bytes,
-    ) -> io::Result<u64> {
+    /// The term and the index of the last entry in these files.
+    pub fn position(disk: &dyn Disk) -> io::Result<(u64, u64)> {
+        State::load(disk)?
+            .end()
+            .map(|last| (last.leader_id.term, last.index))
+    }
+
+    /// Makes `survivor` the only member, to commit all that its log holds and then `first_entry`.
+    /// The other members discard their logs when they meet it.
+    pub fn rebuild(disk: &dyn Disk, survivor: Member, first_entry: Bytes) -> io::Result<()> {
         let mut state = State::load(disk)?;
-        let last = state.last().max(state.snapshot_end());
-        let last = last.ok_or_else(|| io::Error::other("this node holds no metadata"))?;
+        let last = state.end()?;
         if state.last() < Some(last) {
             state.apply(Change::Purge(last.into()))?;
         }
@@ -97,7 +100,7 @@ impl Store {
             .extend(entries.map(|entry| (entry.log_id.index, entry)));
         state.vote = Some(Vote::new(term, survivor));
         state.generation += 1;
-        state.write(disk).map(|_| last.index)
+        state.write(disk).map(drop)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -1,0 +1,112 @@
+//! `ottla status`
+
+use anyhow::{Context, Result, ensure};
+use ottla_metadata::ops::{NodeStatus, Status};
+
+use crate::connect::Connect;
+use crate::report::{Report, Row, ids, row};
+
+/// The report has been printed, and says why.
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster is not healthy")]
+pub struct Unhealthy;
+
+#[derive(clap::Args)]
+#[command(after_help = "It exits with 0 if the cluster is healthy, and with 3 if it is not.")]
+pub struct Args {
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let mut client = self.connect.client();
+        client.any().await?;
+        let no_controller = "a broker answers but the controller does not, so a majority of the \
+                             voters may be down (`/readyz` on each node says what it waits for)";
+        let status = client.status().await.context(no_controller)?;
+        let problems = problems(&status);
+        let counts = status.partitions;
+        let fields = row![
+            healthy: problems.is_empty(),
+            cluster: status.cluster_id.to_string(),
+            controller: status.controller.0,
+            voters: ids(&status.voters),
+            partitions: counts.total,
+            underReplicated: counts.under_replicated,
+            underMinIsr: counts.under_min_isr,
+            offline: counts.offline,
+            moving: counts.moving + counts.queued,
+        ];
+        let troubled = status.troubled.iter();
+        let troubled =
+            troubled.map(|it| row![topic: it.topic, partition: it.partition, why: it.reason]);
+        Report::new(fields)
+            .table("nodes", status.nodes.iter().map(|it| node(&status, it)))
+            .table(
+                "problems",
+                problems.iter().map(|problem| row![problem: problem]),
+            )
+            .table("troubled", troubled)
+            .print(self.connect.output)?;
+        ensure!(problems.is_empty(), Unhealthy);
+        Ok(())
+    }
+}
+
+fn node(status: &Status, node: &NodeStatus) -> Row {
+    let roles = [
+        ("broker", node.roles.broker),
+        ("controller", node.roles.controller),
+    ];
+    let roles: Vec<_> = roles
+        .iter()
+        .filter(|role| role.1)
+        .map(|role| role.0)
+        .collect();
+    let state = match (node.active, status.layout.retiring.contains(&node.id)) {
+        (true, false) => "up",
+        (true, true) => "retiring",
+        (false, false) => "down",
+        (false, true) => "retired",
+    };
+    row![
+        node: node.id.0,
+        state: state,
+        roles: roles,
+        rack: node.rack,
+        voter: node.voter,
+        replicas: node.replicas,
+        outOfSync: node.out_of_sync,
+        leaders: node.leaders,
+        bytes: node.bytes,
+    ]
+}
+
+fn problems(status: &Status) -> Vec<String> {
+    let needed = |node: &&NodeStatus| {
+        node.voter || node.replicas > 0 || !status.layout.retiring.contains(&node.id)
+    };
+    let down = status
+        .nodes
+        .iter()
+        .filter(|node| !node.active)
+        .filter(needed);
+    let mut problems: Vec<_> = down
+        .map(|node| format!("node {} is down", node.id))
+        .collect();
+    if !status.quorum_settled {
+        problems.push("the metadata quorum does not have the voters that it should".to_owned());
+    }
+    let counts = [
+        (status.partitions.offline, "without a leader"),
+        (status.partitions.under_min_isr, "refusing acks=all writes"),
+        (
+            status.partitions.under_replicated,
+            "with a replica out of sync",
+        ),
+    ];
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    problems.extend(counts.map(|(count, what)| format!("partitions {what}: {count}")));
+    problems
+}

@@ -1,0 +1,133 @@
+//! Where the other nodes are, and how a connection to one begins.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use ottla_quorum::{Dialer, Link, Member, Target};
+use ottla_wire::hello::{Hello, Purpose};
+use ottla_wire::{ClusterId, NodeId};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::sockets::watch_for_silence;
+
+/// For a name to resolve, the connection to open and the hellos to cross.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const SILENCE: Duration = Duration::from_secs(10);
+
+pub(crate) type Addresses = BTreeMap<NodeId, BTreeSet<String>>;
+
+pub(crate) async fn read_hello(stream: &mut TcpStream) -> io::Result<Hello> {
+    let mut bytes = [0; Hello::LEN];
+    stream.read_exact(&mut bytes).await?;
+    Hello::decode(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+/// Connects, and trades hellos.
+pub(crate) async fn greet(address: &str, hello: Hello) -> io::Result<(TcpStream, Hello)> {
+    let greeting = async {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        watch_for_silence(&stream, SILENCE)?;
+        stream.write_all(&hello.encode()).await?;
+        let theirs = read_hello(&mut stream).await?;
+        Ok((stream, theirs))
+    };
+    timeout(DIAL_TIMEOUT, greeting).await?
+}
+
+/// The nodes of this node's cluster.
+pub(crate) struct Peers {
+    pub me: Member,
+    pub cluster: ClusterId,
+    /// The seeds, the quorum and the registrations may each know a node at another address, and
+    /// any of them may be out of date. So all are tried, and the hello tells which is right.
+    pub addresses: watch::Sender<Addresses>,
+    /// Signalled when a node connects to us, which suggests that it can be dialled again.
+    pub contact: Notify,
+}
+
+impl Peers {
+    /// Fails with `ConnectionRefused` only if every address of the node refuses.
+    pub async fn connect(&self, node: NodeId, purpose: Purpose) -> io::Result<TcpStream> {
+        self.race(node, purpose, None).await
+    }
+
+    async fn race(
+        &self,
+        node: NodeId,
+        purpose: Purpose,
+        target: Option<&Target>,
+    ) -> io::Result<TcpStream> {
+        let mut addresses = self
+            .addresses
+            .borrow()
+            .get(&node)
+            .cloned()
+            .unwrap_or_default();
+        addresses.extend(target.map(|target| target.address.clone()));
+        let Member {
+            node: my_node,
+            disk,
+        } = self.me;
+        let hello = Hello {
+            purpose,
+            cluster: Some(self.cluster),
+            node: my_node,
+            disk,
+        };
+        let mut attempts: FuturesUnordered<_> =
+            addresses.iter().map(|it| greet(it, hello)).collect();
+        let disk = target.and_then(|target| target.disk);
+        let mut failure: Option<io::Error> = None;
+        while let Some(attempt) = attempts.next().await {
+            let error = match attempt {
+                Ok((stream, theirs))
+                    if (theirs.cluster, theirs.node) == (hello.cluster, node)
+                        && disk.is_none_or(|disk| disk == theirs.disk) =>
+                {
+                    return Ok(stream);
+                }
+                Ok(_) => io::Error::other("another node or disk answers at its address"),
+                Err(error) => error,
+            };
+            failure = failure
+                .filter(|it| it.kind() != io::ErrorKind::ConnectionRefused)
+                .or(Some(error));
+        }
+        Err(failure.unwrap_or_else(|| io::Error::other("its address is not known")))
+    }
+}
+
+impl Dialer for Peers {
+    fn dial<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
+        let stream = self.race(target.node, Purpose::Raft, Some(target));
+        async { Ok(Box::new(stream.await?) as Box<dyn Link>) }.boxed()
+    }
+}
+
+/// The pauses between attempts to reach a node.
+pub(crate) struct Backoff(Duration);
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(20);
+    const LAST: Duration = Duration::from_millis(500);
+
+    pub fn new() -> Self {
+        Self(Self::FIRST)
+    }
+
+    /// Waits a little longer than last time, or until `wake` is signalled.
+    pub async fn wait(&mut self, wake: &Notify) {
+        let woken = wake.notified();
+        sleep(Self::FIRST).await;
+        timeout(self.0 - Self::FIRST, woken).await.ok();
+        self.0 = Self::LAST.min(self.0 * 3 / 2);
+    }
+}
