@@ -19,17 +19,24 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Result<Self> {
+        Ok(Self::reserve_pattern(&[0])?.remove(0))
+    }
+
+    /// Ports at these distances from one base.
+    pub fn reserve_pattern(offsets: &[u16]) -> Result<Vec<Self>> {
         // Ports are not reused soon, so that a late client of one test meets no other's broker.
         static RESERVED: AtomicUsize = AtomicUsize::new(0);
         let first = std::process::id() as usize * 512;
         let skipped = (first + RESERVED.fetch_add(1, Ordering::Relaxed)) % PORTS.len();
-        let mut numbers = PORTS.skip(skipped).chain(PORTS.take(skipped));
-        let port = numbers.find_map(|number| {
-            let _lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
-            TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
-            Some(Self { number, _lock })
-        });
-        port.context("no loopback port is free")
+        let mut bases = PORTS.skip(skipped).chain(PORTS.take(skipped));
+        let ports = bases.find_map(|base| offsets.iter().map(|n| Self::take(base + n)).collect());
+        ports.context("no loopback port is free")
+    }
+
+    fn take(number: u16) -> Option<Self> {
+        let _lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+        PORTS.contains(&number).then_some(Self { number, _lock })
     }
 
     pub fn number(&self) -> u16 {

@@ -125,7 +125,11 @@ impl Process {
     }
 
     pub async fn wait(&mut self) -> Result<ExitStatus> {
-        let status = timeout(PATIENCE, self.child.wait()).await;
+        self.wait_up_to(PATIENCE).await
+    }
+
+    pub async fn wait_up_to(&mut self, limit: Duration) -> Result<ExitStatus> {
+        let status = timeout(limit, self.child.wait()).await;
         Ok(status.with_context(|| format!("process {} did not end", self.pid))??)
     }
 

@@ -40,6 +40,35 @@ pub fn ottla() -> Result<PathBuf> {
     Ok(path)
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Profile {
+    Debug,
+    Release,
+}
+
+/// The program that `OTTLA_BIN` names, or else an `ottla` that is built now. It is for the
+/// binaries of this package, whose own build does not include it.
+pub fn build_ottla(profile: Profile) -> Result<PathBuf> {
+    if env::var_os("OTTLA_BIN").is_some() {
+        return ottla();
+    }
+    let (name, folder) = match profile {
+        Profile::Debug => ("dev", "debug"),
+        Profile::Release => ("release", "release"),
+    };
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo
+        .args(["build", "--package", "ottla", "--profile", name])
+        .current_dir(sources());
+    ensure!(cargo.status()?.success(), "ottla did not build");
+    let this = env::current_exe()?;
+    let target = this
+        .ancestors()
+        .nth(2)
+        .context("this program is not in a target folder")?;
+    Ok(target.join(folder).join("ottla"))
+}
+
 /// The folder of a part that `e2e/setup` knows, which is fetched or built on first use.
 pub async fn setup(part: &str) -> Result<PathBuf> {
     let folder = run_with(command(sources().join("setup")).arg(part), b"", SETUP_LIMIT).await?;

@@ -3,6 +3,7 @@
 mod kafka;
 mod node;
 mod ottla;
+mod reshape;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +15,7 @@ use tempfile::TempDir;
 
 pub use self::node::Node;
 use crate::process::{Process, tail};
-use crate::{PATIENCE, eventually};
+use crate::{PATIENCE, eventually, programs};
 
 /// Whose brokers a cluster runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -32,6 +33,7 @@ pub struct Plan {
     data_dirs: Vec<PathBuf>,
     program: Option<PathBuf>,
     benchmark: bool,
+    quiet: bool,
 }
 
 impl Plan {
@@ -54,12 +56,25 @@ impl Plan {
         }
     }
 
-    /// Runs Kafka's JVM as in production, not for a quick start, and prints no logs at the end.
+    /// Runs Kafka's JVM as in production, not for a quick start.
     pub fn benchmark(self) -> Self {
         Self {
             benchmark: true,
             ..self
         }
+    }
+
+    /// Prints no logs at the end, for a program that has no test harness to hide them.
+    pub fn quiet(self) -> Self {
+        Self {
+            quiet: true,
+            ..self
+        }
+    }
+
+    /// The `ottla` that its nodes would run.
+    pub fn ottla_program(&self) -> Result<PathBuf> {
+        self.program.clone().map_or_else(programs::ottla, Ok)
     }
 
     /// Starts every node, and waits until each knows all the others.
@@ -106,6 +121,7 @@ impl Cluster {
             data_dirs: Vec::new(),
             program: None,
             benchmark: false,
+            quiet: false,
         }
     }
 
@@ -293,7 +309,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if self.plan.benchmark {
+        if self.plan.quiet {
             return;
         }
         for node in &self.nodes {

@@ -4,19 +4,14 @@ use anyhow::Result;
 use tokio::process::Command;
 
 use super::{Cluster, Node};
-use crate::{process, programs};
+use crate::process;
 
 pub(super) fn command(cluster: &Cluster, node: &Node) -> Result<Command> {
     let seeds = cluster
         .nodes
         .iter()
         .map(|seed| format!("{}={}", seed.id, seed.peer_address()));
-    let program = cluster
-        .plan
-        .program
-        .clone()
-        .map_or_else(programs::ottla, Ok)?;
-    let mut command = process::command(program);
+    let mut command = process::command(cluster.plan.ottla_program()?);
     command.args(["broker", "--node-id", &node.id.to_string()]);
     command.arg("--data-dir").arg(node.data_dir());
     command.args(["--listen", &node.address()]);

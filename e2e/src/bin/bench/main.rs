@@ -5,12 +5,10 @@ mod scenario;
 mod usage;
 
 use std::collections::BTreeMap;
-use std::env;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
-use ottla_e2e::programs::sources;
+use ottla_e2e::programs::{Profile, build_ottla};
 use ottla_e2e::{Cluster, Product};
 
 use crate::scenario::{Figures, Scenario, Timing};
@@ -36,9 +34,6 @@ struct Args {
     /// Seconds that Kafka first runs the loads unmeasured, in all, for its JVM to warm up.
     #[arg(long, default_value_t = 180)]
     warm_up: u64,
-    /// The `ottla` to measure. By default the release binary is built.
-    #[arg(long, env = "OTTLA_BIN")]
-    binary: Option<PathBuf>,
     /// A broker setting for both sides.
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
@@ -68,12 +63,11 @@ async fn main() -> Result<()> {
 }
 
 async fn start(side: Product, args: &Args) -> Result<Cluster> {
-    let mut plan = Cluster::of(side, 3).benchmark();
-    plan = match (side, &args.binary) {
-        (Product::Ottla, Some(binary)) => plan.program(binary.clone()),
-        (Product::Ottla, None) => plan.program(build_release()?),
+    let mut plan = Cluster::of(side, 3).benchmark().quiet();
+    plan = match side {
+        Product::Ottla => plan.program(build_ottla(Profile::Release)?),
         // Or one load's files would be deleted, at Kafka's cost, while the next is measured.
-        (Product::Kafka, _) => plan.set("log.segment.delete.delay.ms", 1000),
+        Product::Kafka => plan.set("log.segment.delete.delay.ms", 1000),
     };
     for setting in &args.set {
         let (name, value) = setting.split_once('=').context("--set takes NAME=VALUE")?;
@@ -89,20 +83,6 @@ async fn start(side: Product, args: &Args) -> Result<Cluster> {
         cluster.dir().display()
     );
     Ok(cluster)
-}
-
-fn build_release() -> Result<PathBuf> {
-    let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo
-        .args(["build", "--release", "--package", "ottla"])
-        .current_dir(sources());
-    ensure!(cargo.status()?.success(), "the release build failed");
-    let this = env::current_exe()?;
-    let target = this
-        .ancestors()
-        .nth(2)
-        .context("this program is not in a target folder")?;
-    Ok(target.join("release/ottla"))
 }
 
 async fn warm_up(cluster: &mut Cluster, args: &Args) -> Result<()> {
