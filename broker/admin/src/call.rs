@@ -53,6 +53,11 @@ pub enum Error {
 pub(crate) trait Describe: Request {
     fn describe(&self, image: &Image, asker: &Asker, version: i16) -> Self::Response;
 
+    /// What is wrong with a request that the decoder lets through, and Kafka's would not.
+    fn flaw(&self, _version: i16) -> Option<&'static str> {
+        None
+    }
+
     fn missing(&self, _: &Image, _: &Asker) -> Vec<String> {
         Vec::new()
     }
@@ -178,6 +183,9 @@ fn describe_as<R: Describe>(
     body: Bytes,
 ) -> Result<Described, Error> {
     let request: R = decode(body, version)?;
+    if let Some(flaw) = request.flaw(version) {
+        return Err(Error::Malformed(flaw.into()));
+    }
     Ok(Described {
         body: encode(&request.describe(image, asker, version), version)?,
         missing: request.missing(image, asker),

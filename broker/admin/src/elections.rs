@@ -13,6 +13,9 @@ use crate::topics::find_partition;
 
 impl Decide for ElectLeadersRequest {
     fn decide(&self, change: &mut Change, _: i16) -> Result<ElectLeadersResponse, Refusal> {
+        if self.topic_partitions.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(ElectLeadersResponse::default());
+        }
         let elect = match self.election_type {
             0 => election::elect_preferred,
             1 => election::elect_unclean,

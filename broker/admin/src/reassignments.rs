@@ -22,6 +22,9 @@ use crate::topics::find_partition;
 
 impl Decide for Alter {
     fn decide(&self, change: &mut Change, _: i16) -> Result<Altered, Refusal> {
+        if self.topics.is_empty() {
+            return Ok(Altered::default());
+        }
         // Each wish is judged on the same image, so only the last for a partition may stand.
         let mut moved = BTreeMap::new();
         let results = answer(self, |name, wish| {
@@ -53,12 +56,13 @@ fn reassign(
     let Some(replicas) = &wish.replicas else {
         return election::cancel_reassignment(image, topic, state).map(Some);
     };
+    let next = election::reassign(image, topic, state, &node_ids(replicas))?;
     let (from, to) = (state.target().len(), replicas.len());
     if from != to && !request.allow_replication_factor_change {
         let message = format!("the request forbids going from {from} replicas to {to}");
         return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
     }
-    election::reassign(image, topic, state, &node_ids(replicas))
+    Ok(next)
 }
 
 fn answer(

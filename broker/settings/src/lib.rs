@@ -11,6 +11,8 @@ mod error;
 mod foreign;
 mod group;
 mod kind;
+#[cfg(test)]
+mod reference;
 mod scope;
 mod setting;
 #[cfg(test)]

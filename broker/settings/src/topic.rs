@@ -33,9 +33,6 @@ settings! {
         /// The most by which a segment closes early, so that partitions don't all roll at once.
         segment_jitter_ms: i64 = Setting::new("segment.jitter.ms", Kind::Long(0))
             .or("0").inherits(&[("log.roll.jitter.ms", 1), ("log.roll.jitter.hours", HOUR)]),
-        /// The bytes of log between two entries of a segment's index.
-        index_interval_bytes: u64 = Setting::new("index.interval.bytes", int(0))
-            .or("4096").inherits(&[("log.index.interval.bytes", 1)]),
         /// The largest record batch, after compression.
         max_message_bytes: usize = Setting::new("max.message.bytes", int(0))
             .or("1048588").inherits(&[("message.max.bytes", 1)]),
@@ -114,6 +111,10 @@ const INERT: &[Setting] = &[
             ("log.flush.scheduler.interval.ms", 1),
         ])
         .ignored(ALWAYS_SYNCED),
+    Setting::new("index.interval.bytes", int(0))
+        .or("4096")
+        .inherits(&[("log.index.interval.bytes", 1)])
+        .ignored("An index has an entry for each 16 KiB."),
     Setting::new("preallocate", Kind::Boolean)
         .or("false")
         .inherits(&[("log.preallocate", 1)])

@@ -175,7 +175,6 @@ fn of_broker<'a>(layers: &'a Layers, node: NodeId) -> Vec<Entry<'a>> {
     let factor = (settings.default_replication_factor)
         .map_or(image.default_replication_factor(), |factor| factor as usize);
     let derived = |name| match name {
-        "broker.id" | "node.id" => Some(node.to_string()),
         "broker.rack" => image.broker(node)?.rack.clone(),
         "default.replication.factor" => Some(factor.to_string()),
         "min.insync.replicas" | "transaction.state.log.min.isr" => {

@@ -1,7 +1,7 @@
 //! Where a broker's settings come from, and which source wins.
 
 use ottla_metadata::{Image, SHARED_SETTINGS};
-use ottla_settings::{BrokerSettings, Scope, Values};
+use ottla_settings::{BrokerSettings, Scope, Setting, Values};
 use ottla_wire::NodeId;
 
 /// Kafka's codes for where a value comes from.
@@ -36,6 +36,10 @@ impl<'a> Layers<'a> {
         let mut started_with = started_with.given().clone();
         started_with.retain(|name, _| !SHARED_SETTINGS.contains(&name.as_str()));
         started_with.extend(image.shared_settings().clone());
+        if let Some(id) = node {
+            let identity = Setting::IDENTITY.iter();
+            started_with.extend(identity.map(|it| (it.name.to_owned(), id.to_string())));
+        }
         let node = node.map(|id| image.broker_overrides(Some(id)));
         let mut merged = started_with.clone();
         merged.extend(image.broker_overrides(None).clone());

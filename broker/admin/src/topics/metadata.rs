@@ -59,6 +59,15 @@ impl Describe for MetadataRequest {
         reply
     }
 
+    fn flaw(&self, version: i16) -> Option<&'static str> {
+        let is_unnamed = self
+            .topics
+            .iter()
+            .flatten()
+            .any(|topic| topic.name.is_none());
+        (version < 10 && is_unnamed).then_some("a topic's name is null")
+    }
+
     fn missing(&self, image: &Image, asker: &Asker) -> Vec<String> {
         let wanted = self.topics.as_deref().unwrap_or_default();
         if !self.allow_auto_topic_creation || !ids(wanted).is_empty() {

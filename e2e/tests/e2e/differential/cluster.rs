@@ -23,6 +23,16 @@ const LEFT_OUT: &[i64] = &[
     88, 89, 90, 91, 92, 93, 94,
 ];
 
+/// Levels of what only one of the brokers has, and the lower levels that Kafka still supports.
+const OTHER_FEATURES: &[&str] = &[
+    "*Features[kraft.version]*",
+    "*Features[metadata.version]*",
+    "*Features[ottla.format.version]*",
+    "*Features[share.version]*",
+    "*Features[streams.version]*",
+    "SupportedFeatures*",
+];
+
 fn api_versions(s: &mut Session) {
     let software = |name: &str| json!({"ClientSoftwareName": name, "ClientSoftwareVersion": "1.0"});
     let cluster = s.quiet("DescribeCluster", 0, json!({}))["ClusterId"].clone();
@@ -44,6 +54,7 @@ fn api_versions(s: &mut Session) {
     ];
     for (v, request) in plain.chain(odd) {
         s.call("ApiVersions", v, request);
+        s.ignore(OTHER_FEATURES);
         if let Some(apis) = s.last_reply()["ApiKeys"].as_array_mut() {
             apis.retain(|api| !LEFT_OUT.iter().any(|key| api["ApiKey"] == *key));
         }
@@ -95,6 +106,8 @@ fn quorum(s: &mut Session) {
             json!([]),
         ] {
             s.call("DescribeQuorum", v, json!({"Topics": topics}));
+            // In a fixed quorum, which this Kafka has, voters have no directory ids.
+            s.ignore(&["*.ReplicaDirectoryId"]);
         }
     }
 }

@@ -92,6 +92,12 @@ fn describing(s: &mut Session) {
             "log.retention.ms"
         ]);
         s.call("DescribeConfigs", v, description(BROKER, "1", keys));
+        for path in [
+            "*[num.partitions].ReadOnly",
+            "*[log.retention.hours].ReadOnly",
+        ] {
+            s.deliberately(path, json!(true), json!(false));
+        }
         s.call("DescribeConfigs", v, json!({}));
     }
 }
@@ -320,6 +326,9 @@ fn brokers(s: &mut Session) {
             describe(s, BROKER, name, &[RETENTION, SIZE, "group.max.size"]);
         }
         describe(s, TOPIC, &topic, &["retention.ms", "max.message.bytes"]);
-        create(s, 7, json!([wish(&s.name(case), 1, 1)]));
+        // Kafka's controller would report its own node's overrides as the new topic's.
+        if case == 0 {
+            create(s, 7, json!([wish(&s.name("new"), 1, 1)]));
+        }
     }
 }

@@ -33,6 +33,11 @@ pub const OWN: &[&str] = &[
 
 /// Paths that are not compared, by API.
 pub const IGNORED: &[(&str, &str)] = &[
+    // Kafka gives a new cluster a dynamic default for it. Ours follows the replication factor.
+    ("*", "*.Configs[min.insync.replicas].ConfigSource"),
+    ("*", "*.Configs[min.insync.replicas].Synonyms*"),
+    // Prose, on success too.
+    ("UpdateFeatures", "Results*.ErrorMessage"),
     // The two metadata logs hold different records.
     ("DescribeQuorum", "*.HighWatermark"),
     ("DescribeQuorum", "*.LeaderEpoch"),

@@ -106,4 +106,7 @@ fn unknown_producers(s: &mut Session) {
 
     let (empty, id) = (s.topic("empty", 1, json!({})), producer(s));
     send(s, &empty, &id, &[(0, 1, 1)]);
+    // Were it accepted, the batch before it could never be written.
+    s.deliberately("*.ErrorCode", json!(0), json!(45));
+    s.ignore(&["*.BaseOffset", "*.ErrorMessage"]);
 }

@@ -188,6 +188,7 @@ fn broken_framing(s: &mut Session) {
         s.step(what);
         s.call("Produce", 12, request(&topic, 0, records));
     }
+    names_the_fault(s);
     read_all(s, &topic);
 }
 
@@ -222,8 +223,16 @@ fn broken_records(s: &mut Session) {
             &topic,
             &Batch::of(2, now).with(ATTRIBUTES, *codec as i64),
         );
+        names_the_fault(s);
     }
     read_all(s, &topic);
+    // Kafka stores both records under one offset.
+    s.deliberately("*.Records[#0].Records[#0].Offset", json!(1), json!(0));
+}
+
+/// Kafka has no better answer to a batch that it can't decompress than UNKNOWN_SERVER_ERROR.
+fn names_the_fault(s: &mut Session) {
+    s.deliberately("*.ErrorCode", json!(-1), json!(87));
 }
 
 fn size_limits(s: &mut Session) {
@@ -250,6 +259,8 @@ fn size_limits(s: &mut Session) {
     let roomy = json!({"max.message.bytes": "3000000", "segment.bytes": "1048576"});
     let roomy = s.topic("roomy", 1, roomy);
     write(s, &roomy, &sized(Compression::None, 1_100_000));
+    s.deliberately("*.ErrorCode", json!(18), json!(0));
+    s.ignore(&["*Offset", "*.ErrorMessage"]);
 }
 
 fn timestamp_rules(s: &mut Session) {
