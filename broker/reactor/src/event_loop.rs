@@ -130,7 +130,10 @@ impl<'a> EventLoop<'a> {
                 (Party::Peer(node), stream)
             }
         };
-        if let Err(error) = self.sockets.insert(party, stream, self.poll.registry()) {
+        if let Err(error) = self
+            .sockets
+            .insert(party, stream.into(), self.poll.registry())
+        {
             tracing::warn!(%error, "could not take a connection");
             self.handle_broken(now, party, &error);
         }

@@ -47,37 +47,25 @@ impl Incoming {
         limit: usize,
     ) -> io::Result<Received> {
         // The rest of a large frame goes straight to its place. Small frames share one read.
-        let (room, direct, result) = match &mut self.partial {
-            Some(frame) if missing(frame) >= scratch.len() => {
-                let room = missing(frame);
-                let result = recv(socket, spare_capacity(frame), RecvFlags::empty());
-                (room, true, result)
-            }
-            _ => (
-                scratch.len(),
-                false,
-                recv(socket, &mut *scratch, RecvFlags::empty()),
-            ),
+        let Some(frame) = self
+            .partial
+            .as_mut()
+            .filter(|frame| missing(frame) >= scratch.len())
+        else {
+            let received = receive_into(socket, scratch)?;
+            self.absorb(&scratch[..received.bytes], limit)?;
+            return Ok(received);
         };
-        let bytes = match result {
-            Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok((bytes, _)) => bytes,
-            Err(Errno::AGAIN) => {
-                return Ok(Received {
-                    bytes: 0,
-                    drained: true,
-                });
-            }
-            Err(error) => return Err(error.into()),
-        };
-        self.absorb(if direct { &[] } else { &scratch[..bytes] }, limit)?;
-        Ok(Received {
-            bytes,
-            drained: bytes < room,
-        })
+        let room = missing(frame);
+        let received = interpret(
+            recv(socket, spare_capacity(frame), RecvFlags::empty()),
+            room,
+        )?;
+        self.absorb(&[], limit)?;
+        Ok(received)
     }
 
-    fn absorb(&mut self, mut bytes: &[u8], limit: usize) -> io::Result<()> {
+    pub fn absorb(&mut self, mut bytes: &[u8], limit: usize) -> io::Result<()> {
         loop {
             if let Some(frame) = self.partial.take_if(|frame| missing(frame) == 0) {
                 self.frames.push_back(Bytes::from(frame).into());
@@ -104,6 +92,24 @@ impl Incoming {
             }
         }
     }
+}
+
+pub(crate) fn receive_into(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<Received> {
+    let room = buffer.len();
+    interpret(recv(socket, buffer, RecvFlags::empty()), room)
+}
+
+fn interpret(result: Result<(usize, usize), Errno>, room: usize) -> io::Result<Received> {
+    let bytes = match result {
+        Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+        Ok((bytes, _)) => bytes,
+        Err(Errno::AGAIN) => 0,
+        Err(error) => return Err(error.into()),
+    };
+    Ok(Received {
+        bytes,
+        drained: bytes < room,
+    })
 }
 
 fn missing(frame: &Vec<u8>) -> usize {

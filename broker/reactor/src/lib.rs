@@ -4,6 +4,7 @@
 //! A turn reads all that is ready, runs it, and flushes each socket once. This crate makes no
 //! decision about Kafka or replication, and neither accepts nor dials: connections are handed to it.
 
+mod channel;
 mod clock;
 mod event_loop;
 mod handle;
@@ -12,5 +13,6 @@ mod outgoing;
 mod sockets;
 mod workers;
 
+pub use channel::Stream;
 pub use clock::Clock;
 pub use handle::{Command, Event, Handle, spawn};

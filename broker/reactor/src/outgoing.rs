@@ -47,12 +47,41 @@ impl Outgoing {
         Ok(true)
     }
 
-    fn send_memory(&self, socket: BorrowedFd<'_>) -> Result<usize, Errno> {
-        let in_memory = self.chunks.iter().map_while(|chunk| match chunk {
-            Chunk::Bytes(bytes) => Some(IoSlice::new(bytes)),
-            Chunk::File(_) => None,
+    /// Gives `write` the next bytes, about as many as `scratch` holds, and drops those that it takes.
+    pub fn write_some(
+        &mut self,
+        scratch: &mut [u8],
+        write: impl FnOnce(&[IoSlice<'_>]) -> io::Result<usize>,
+    ) -> io::Result<()> {
+        let written = match self.chunks.front() {
+            Some(Chunk::File(range)) => {
+                let len = range.len.min(scratch.len());
+                range
+                    .file
+                    .read_exact_at(&mut scratch[..len], range.position)?;
+                write(&[IoSlice::new(&scratch[..len])])?
+            }
+            _ => write(&self.in_memory(scratch.len()))?,
+        };
+        self.advance(written);
+        Ok(())
+    }
+
+    /// Up to `most` of the bytes before the next file range.
+    fn in_memory(&self, mut most: usize) -> SmallVec<[IoSlice<'_>; 32]> {
+        let pieces = self.chunks.iter().map_while(|chunk| match chunk {
+            Chunk::Bytes(bytes) if most > 0 => {
+                let len = bytes.len().min(most);
+                most -= len;
+                Some(IoSlice::new(&bytes[..len]))
+            }
+            _ => None,
         });
-        let pieces: SmallVec<[IoSlice<'_>; 32]> = in_memory.take(MAX_PIECES).collect();
+        pieces.take(MAX_PIECES).collect()
+    }
+
+    fn send_memory(&self, socket: BorrowedFd<'_>) -> Result<usize, Errno> {
+        let pieces = self.in_memory(usize::MAX);
         let mut flags = SendFlags::NOSIGNAL;
         flags.set(SendFlags::MORE, pieces.len() < self.chunks.len());
         sendmsg(socket, &pieces, &mut SendAncillaryBuffer::default(), flags)

@@ -2,19 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsFd;
 
 use bytes::BytesMut;
 use mio::event::Event;
-use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use ottla_node::ConnId;
 use ottla_wire::{NodeId, Payload};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::incoming::Incoming;
-use crate::outgoing::Outgoing;
+use crate::channel::{Channel, Stream};
 
 const SCRATCH_BYTES: usize = 64 << 10;
 /// A client with this much unsent is not read, so one that never reads costs no more than that and
@@ -30,9 +27,7 @@ pub(crate) enum Party {
 
 struct Socket {
     party: Party,
-    stream: TcpStream,
-    incoming: Incoming,
-    outgoing: Outgoing,
+    channel: Channel,
     /// The kernel may hold bytes that we have not read. It says so only once.
     is_readable: bool,
     /// The other end has closed, so a short read does not mean that there is no more to learn.
@@ -63,44 +58,33 @@ impl Sockets {
     }
 
     /// Replaces any socket of the same party.
-    pub fn insert(
-        &mut self,
-        party: Party,
-        stream: std::net::TcpStream,
-        registry: &Registry,
-    ) -> io::Result<()> {
+    pub fn insert(&mut self, party: Party, stream: Stream, registry: &Registry) -> io::Result<()> {
         self.remove(party);
-        stream.set_nonblocking(true)?;
-        stream.set_nodelay(true)?;
-        let (mut stream, vacant) = (TcpStream::from_std(stream), self.sockets.vacant_entry());
+        let (mut channel, vacant) = (Channel::new(stream)?, self.sockets.vacant_entry());
         registry.register(
-            &mut stream,
+            &mut channel.tcp,
             Token(vacant.key()),
             Interest::READABLE | Interest::WRITABLE,
         )?;
         self.keys.insert(party, vacant.key());
         vacant.insert(Socket {
             party,
-            stream,
-            incoming: Incoming::default(),
-            outgoing: Outgoing::default(),
-            is_readable: false,
+            channel,
+            is_readable: true,
             is_ending: false,
             is_writable: true,
             in_ready: false,
             in_unsent: false,
         });
+        self.resume(party);
         Ok(())
     }
 
     /// Closes the socket, after one try at sending what it has left.
     pub fn remove(&mut self, party: Party) {
-        let Some(key) = self.keys.remove(&party) else {
-            return;
-        };
-        let mut socket = self.sockets.remove(key);
-        // The other end learns of a failure here from the close.
-        let _ = socket.outgoing.flush(socket.stream.as_fd());
+        if let Some(key) = self.keys.remove(&party) {
+            self.sockets.remove(key).channel.close(&mut self.scratch);
+        }
     }
 
     fn get(&mut self, party: Party) -> Option<&mut Socket> {
@@ -115,7 +99,7 @@ impl Sockets {
         socket.is_ending |= event.is_read_closed() || event.is_error();
         socket.is_readable |= event.is_readable() || socket.is_ending;
         socket.is_writable |= event.is_writable() || event.is_error();
-        if socket.outgoing.len() > 0 && !std::mem::replace(&mut socket.in_unsent, true) {
+        if socket.channel.unsent() > 0 && !std::mem::replace(&mut socket.in_unsent, true) {
             self.unsent.push(party);
         }
         self.resume(party);
@@ -124,7 +108,7 @@ impl Sockets {
     /// Gives the socket a turn at being read, if it may have anything.
     pub fn resume(&mut self, party: Party) {
         if let Some(socket) = self.get(party)
-            && (socket.is_readable || socket.incoming.has_frame())
+            && (socket.is_readable || socket.channel.has_frame())
             && !std::mem::replace(&mut socket.in_ready, true)
         {
             self.ready.push_back(party);
@@ -154,18 +138,15 @@ impl Sockets {
         let Some(socket) = self.keys.get(&party).map(|key| &mut self.sockets[*key]) else {
             return Ok(None);
         };
-        if matches!(party, Party::Client(_)) && socket.outgoing.len() > UNSENT_LIMIT {
+        if matches!(party, Party::Client(_)) && socket.channel.unsent() > UNSENT_LIMIT {
             return Ok(None);
         }
-        while !socket.incoming.has_frame() && socket.is_readable && *budget > 0 {
-            let received =
-                socket
-                    .incoming
-                    .receive(socket.stream.as_fd(), &mut self.scratch, limit)?;
+        while !socket.channel.has_frame() && socket.is_readable && *budget > 0 {
+            let received = socket.channel.receive(&mut self.scratch, limit)?;
             socket.is_readable = !received.drained || (socket.is_ending && received.bytes > 0);
             *budget = budget.saturating_sub(received.bytes);
         }
-        let frame = socket.incoming.next_frame();
+        let frame = socket.channel.next_frame();
         if frame.is_none() {
             self.resume(party);
         }
@@ -174,7 +155,7 @@ impl Sockets {
 
     pub fn send(&mut self, party: Party, payload: Payload) {
         if let Some(socket) = self.get(party) {
-            socket.outgoing.push(payload);
+            socket.channel.send(payload);
             if !std::mem::replace(&mut socket.in_unsent, true) {
                 self.unsent.push(party);
             }
@@ -185,15 +166,15 @@ impl Sockets {
     pub fn flush(&mut self) -> Vec<(Party, io::Error)> {
         let (mut unsent, mut broken) = (std::mem::take(&mut self.unsent), Vec::new());
         for party in unsent.drain(..) {
-            let Some(socket) = self.get(party) else {
+            let Some(socket) = self.keys.get(&party).map(|key| &mut self.sockets[*key]) else {
                 continue;
             };
             socket.in_unsent = false;
             if !socket.is_writable {
                 continue;
             }
-            let was_paused = socket.outgoing.len() > UNSENT_LIMIT;
-            match socket.outgoing.flush(socket.stream.as_fd()) {
+            let was_paused = socket.channel.unsent() > UNSENT_LIMIT;
+            match socket.channel.flush(&mut self.scratch) {
                 Ok(emptied) => socket.is_writable = emptied,
                 Err(error) => broken.push((party, error)),
             }

@@ -17,7 +17,8 @@ pub(super) struct Follower {
     pub(super) leader: NodeId,
     epoch: LeaderEpoch,
     state: State,
-    /// The leader's high watermark, which can be ahead of what we have.
+    /// The leader's start and high watermark, which can be ahead of what we have.
+    start: Offset,
     committed: Offset,
     /// The last append failed, and that has been logged.
     failing: bool,
@@ -45,6 +46,7 @@ impl Follower {
             leader,
             epoch,
             state: State::Unlinked,
+            start: Offset::ZERO,
             committed: Offset::ZERO,
             failing: false,
         }
@@ -150,15 +152,12 @@ impl Follower {
         if !self.is_streaming() {
             self.state = State::Streaming(stream, None);
         }
-        self.committed = marks.committed;
+        (self.start, self.committed) = (marks.start, marks.committed);
         self.report(shared);
-        if marks.start > shared.store.log(self.log).start() {
-            shared.store.advance_start(self.log, marks.start);
-        }
         shared.store.set_removal_horizon(self.log, marks.horizon);
     }
 
-    /// Commits what the leader has, and acknowledges any change in what we have on disk.
+    /// Commits and deletes what the leader has, and acknowledges any change in what we have on disk.
     pub(super) fn report(&mut self, shared: &mut Shared) {
         let State::Streaming(stream, reported) = self.state else {
             return;
@@ -169,10 +168,13 @@ impl Follower {
             end: log.synced_end(),
             cleaned: log.cleaned_to(),
         };
-        let committed = self.committed.min(log.end());
+        let committed = self.committed.min(log.synced_end());
         if committed > log.committed() {
             shared.store.set_committed(self.log, committed);
             shared.changes.push_back(Change::Readable(self.partition));
+        }
+        if self.start > shared.store.log(self.log).start() {
+            shared.store.advance_start(self.log, self.start);
         }
         if reported != Some(held) {
             self.state = State::Streaming(stream, Some(held));

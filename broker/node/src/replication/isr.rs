@@ -46,7 +46,7 @@ impl Leader {
             follower.lost_records &= follower.in_isr;
         }
         self.commit(shared);
-        self.raise_horizon(shared);
+        self.review_horizon(shared);
         self.review_isr(shared);
         self.unsettle(shared);
     }

@@ -183,15 +183,17 @@ impl Leader {
     }
 
     /// Lets tombstones and markers go where every assigned replica, live or not, has acted on them.
-    pub(super) fn raise_horizon(&mut self, shared: &mut Shared) {
+    ///
+    /// It falls when a replica is added or wiped: one that has copied a transaction's records
+    /// still needs its marker.
+    pub(super) fn review_horizon(&mut self, shared: &mut Shared) {
         let cleaned = self
             .followers
             .iter()
             .map(|f| f.held.map_or(Offset::ZERO, |held| held.cleaned));
         let horizon = cleaned.fold(shared.store.log(self.log).cleaned_to(), Offset::min);
-        if horizon > self.horizon {
-            self.horizon = horizon;
-            shared.store.set_removal_horizon(self.log, horizon);
+        shared.store.set_removal_horizon(self.log, horizon);
+        if std::mem::replace(&mut self.horizon, horizon) != horizon {
             self.unsettle(shared);
         }
     }
@@ -227,6 +229,7 @@ impl Leader {
             self.announce_marks(shared);
             self.resume(position, shared);
         }
+        self.review_horizon(shared);
         self.review_isr(shared);
     }
 
@@ -275,7 +278,7 @@ impl Leader {
             self.review_isr(shared);
         }
         if before.is_none_or(|before| before.cleaned != held.cleaned) {
-            self.raise_horizon(shared);
+            self.review_horizon(shared);
         }
         if before.is_none_or(|before| before.start != held.start) {
             shared.changes.push_back(Change::Trimmed(self.partition));

@@ -281,7 +281,7 @@ impl Replicas {
     fn handle_store(&mut self, event: Event) {
         match event {
             Event::Synced(log) => self.handle_log_changed(log, Leader::commit),
-            Event::Cleaned(log) => self.handle_log_changed(log, Leader::raise_horizon),
+            Event::Cleaned(log) => self.handle_log_changed(log, Leader::review_horizon),
             Event::Corrupt(log, _) => self.handle_corrupt(log),
             Event::Loaded(log) => {
                 let partition = self.shared.store.log(log).partition();

@@ -84,10 +84,7 @@ impl Poll {
                 .aborted
                 .into_iter()
                 .filter(|new| is_first || new.first >= from);
-            aborted.extend(new.map(|a| fetch::Aborted {
-                producer: a.producer,
-                first: a.first,
-            }));
+            aborted.extend(new);
         }
         if is_first {
             answer.outcome.records = slice.records;
