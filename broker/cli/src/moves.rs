@@ -98,7 +98,9 @@ Examples:
 pub struct ReassignArgs {
     #[arg(conflicts_with_all = ["list", "cancel"])]
     topic: Option<String>,
-    #[arg(long, short, value_name = "N", conflicts_with_all = ["replication_factor", "list", "cancel"])]
+    /// The partition that --replicas is for
+    #[arg(long, short, value_name = "N")]
+    #[arg(conflicts_with_all = ["replication_factor", "list", "cancel"])]
     partition: Option<i32>,
     /// The brokers that are to hold the partition, with its preferred leader first
     #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = pair::node_id)]

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{InitProducerIdRequest, MetadataRequest};
 use ottla_client::{Client, Error, check, text};
@@ -29,7 +30,7 @@ Example:
 pub struct Args {
     topic: String,
     /// Take what comes before this in each line as the key
-    #[arg(long, short, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, short, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
     /// [default: by key, or in turn]
     #[arg(long, short, value_name = "N")]

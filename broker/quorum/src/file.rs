@@ -50,9 +50,8 @@ pub(crate) fn read(disk: &dyn Disk, name: &str) -> io::Result<Vec<Bytes>> {
     let mut rest = match bytes.strip_prefix(MAGIC) {
         Some([VERSION, rest @ ..]) => rest,
         Some([version, ..]) => {
-            return Err(invalid(format!(
-                "{name} has format {version}, from a newer release"
-            )));
+            let cause = format!("the metadata {name} has format {version}, from a newer release");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
         }
         _ => return Err(invalid(format!("{name} is damaged at its start"))),
     };

@@ -40,7 +40,7 @@ pub struct Config {
     pub seeds: BTreeMap<NodeId, String>,
 }
 
-/// Call [`Quorum::next_event`] in a loop, on a tokio runtime, and act on each event before the next.
+/// Call [`Quorum::next_event`] in a loop on a tokio runtime, and act on each event in turn.
 pub struct Quorum {
     replica: Arc<Replica>,
     applied: mpsc::UnboundedReceiver<Applied>,

@@ -11,7 +11,7 @@ use ottla_quorum::{Member, Quorum};
 use ottla_reactor::{Clock, Command, Handle};
 use ottla_wire::ClusterId;
 use prometheus::Registry;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
@@ -230,13 +230,8 @@ impl Broker {
         cluster: ClusterId,
         store: ottla_quorum::Store,
     ) -> io::Result<(Arc<Peers>, Quorum)> {
-        let (me, addresses) = (self.me(), watch::Sender::new(self.seeds()));
-        let peers = Arc::new(Peers {
-            me,
-            cluster,
-            addresses,
-            contact: Notify::new(),
-        });
+        let me = self.me();
+        let peers = Arc::new(Peers::new(me, cluster, self.seeds()));
         let seeds = self.config.discovery.seeds.iter();
         let config = ottla_quorum::Config {
             me,

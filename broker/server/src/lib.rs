@@ -20,6 +20,7 @@ mod peer_port;
 mod peers;
 mod rebuild;
 mod replication_links;
+mod seldom;
 mod sockets;
 mod stage;
 

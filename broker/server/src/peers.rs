@@ -9,12 +9,13 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use ottla_quorum::{Dialer, Link, Member, Target};
 use ottla_wire::hello::{Hello, Purpose};
-use ottla_wire::{ClusterId, NodeId};
+use ottla_wire::{ClusterId, DiskId, NodeId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::seldom::Seldom;
 use crate::sockets::watch_for_silence;
 
 /// For a name to resolve, the connection to open and the hellos to cross.
@@ -51,9 +52,21 @@ pub(crate) struct Peers {
     pub addresses: watch::Sender<Addresses>,
     /// Signalled when a node connects to us, which suggests that it can be dialled again.
     pub contact: Notify,
+    warnings: Seldom,
 }
 
 impl Peers {
+    pub fn new(me: Member, cluster: ClusterId, seeds: Addresses) -> Self {
+        let (contact, warnings) = Default::default();
+        Self {
+            me,
+            cluster,
+            addresses: watch::Sender::new(seeds),
+            contact,
+            warnings,
+        }
+    }
+
     /// Fails with `ConnectionRefused` only if every address of the node refuses.
     pub async fn connect(&self, node: NodeId, purpose: Purpose) -> io::Result<TcpStream> {
         self.race(node, purpose, None).await
@@ -87,21 +100,34 @@ impl Peers {
         let disk = target.and_then(|target| target.disk);
         let mut failure: Option<io::Error> = None;
         while let Some(attempt) = attempts.next().await {
-            let error = match attempt {
-                Ok((stream, theirs))
-                    if (theirs.cluster, theirs.node) == (hello.cluster, node)
-                        && disk.is_none_or(|disk| disk == theirs.disk) =>
-                {
-                    return Ok(stream);
-                }
-                Ok(_) => io::Error::other("another node or disk answers at its address"),
+            let checked = attempt
+                .and_then(|(stream, theirs)| self.check(theirs, node, disk).map(|()| stream));
+            let error = match checked {
+                Ok(stream) => return Ok(stream),
                 Err(error) => error,
             };
+            if error.kind() == io::ErrorKind::InvalidData && self.warnings.allows() {
+                tracing::warn!(%node, ?addresses, "can't talk to a peer: {error}");
+            }
             failure = failure
                 .filter(|it| it.kind() != io::ErrorKind::ConnectionRefused)
                 .or(Some(error));
         }
         Err(failure.unwrap_or_else(|| io::Error::other("its address is not known")))
+    }
+
+    /// A mistake that someone has to put right is `InvalidData`. A wiped node is none.
+    fn check(&self, theirs: Hello, node: NodeId, disk: Option<DiskId>) -> io::Result<()> {
+        let mistake = |cause| Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        match theirs.cluster {
+            None => Err(io::Error::other("it is blank")),
+            Some(other) if other != self.cluster => mistake(format!("it is in cluster {other}")),
+            _ if theirs.node != node => mistake(format!("node {} answers instead", theirs.node)),
+            _ if disk.is_some_and(|disk| disk != theirs.disk) => {
+                Err(io::Error::other("it has another disk now"))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

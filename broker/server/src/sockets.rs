@@ -3,16 +3,16 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use crate::seldom::Seldom;
 use crate::{Address, Error};
 
 const BACKLOG: u32 = 4096;
-const WARN_EVERY: Duration = Duration::from_secs(60);
 const RETRY_ACCEPT: Duration = Duration::from_millis(100);
 
 /// How the limit on open files is shared out, so that a flood of clients starves nothing else.
@@ -107,7 +107,7 @@ impl Reserved {
             Ok(listener) => Ok(Door {
                 listener,
                 max_files,
-                warned: None,
+                warnings: Seldom::default(),
             }),
             Err(cause) => Err(Error::Listen {
                 purpose,
@@ -122,7 +122,7 @@ impl Reserved {
 pub(crate) struct Door {
     listener: TcpListener,
     max_files: u64,
-    warned: Option<Instant>,
+    warnings: Seldom,
 }
 
 impl Door {
@@ -140,8 +140,7 @@ impl Door {
                     error.to_string()
                 }
             };
-            if self.warned.is_none_or(|at| at.elapsed() > WARN_EVERY) {
-                self.warned = Some(Instant::now());
+            if self.warnings.allows() {
                 tracing::warn!("turning connections away: {trouble}");
             }
         }

@@ -1,8 +1,13 @@
 //! Every test on real processes, in one binary so that it is linked once.
 
 mod bad_input;
+mod bootstrap;
 mod client;
+mod command_line;
 mod differential;
 mod faults;
 mod foreign_clients;
 mod kafka_tools;
+mod lifecycle;
+mod membership;
+mod scaling;
