@@ -134,7 +134,7 @@ impl<'a> Iterator for RecordIter<'a> {
 
 /// Takes a length and that many bytes. The inner `None` is a null.
 #[inline]
-fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub(super) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match usize::try_from(varint::take_i32(input)?) {
         Ok(length) => input.split_off(..length).map(Some),
         Err(_) => Some(None),

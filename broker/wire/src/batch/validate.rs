@@ -3,10 +3,9 @@
 use bytes::BytesMut;
 
 use super::header::{at, flag};
-use super::{
-    Batch, BatchBuilder, BatchError, BatchHeader, Record, RecordIter, TimestampType, stamp,
-};
-use crate::{Compression, ErrorCode, LeaderEpoch, Offset, codec};
+use super::record::take_bytes;
+use super::{Batch, BatchBuilder, BatchError, BatchHeader, Record, RecordIter, TimestampType};
+use crate::{Compression, ErrorCode, Offset, codec};
 
 const NO_TIMESTAMP: i64 = -1;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
@@ -17,6 +16,8 @@ const MAX_RECORD_ERRORS: usize = 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rules {
     pub max_bytes: usize,
+    /// The largest record in a compressed batch, once decompressed.
+    pub max_record_bytes: usize,
     pub timestamp_type: TimestampType,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
@@ -32,6 +33,7 @@ impl Default for Rules {
     fn default() -> Self {
         Self {
             max_bytes: 1_048_588,
+            max_record_bytes: usize::MAX,
             timestamp_type: TimestampType::CreateTime,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 3_600_000,
@@ -76,7 +78,10 @@ impl Refusal {
 impl From<BatchError> for Refusal {
     fn from(error: BatchError) -> Self {
         let code = match error {
-            BatchError::Length(_) | BatchError::Checksum { .. } => ErrorCode::CorruptMessage,
+            BatchError::Magic(0 | 1) => ErrorCode::InvalidRecord,
+            BatchError::Magic(_) | BatchError::Length(_) | BatchError::Checksum { .. } => {
+                ErrorCode::CorruptMessage
+            }
             BatchError::TooLarge => ErrorCode::MessageTooLarge,
             _ => ErrorCode::InvalidRecord,
         };
@@ -89,38 +94,35 @@ impl From<BatchError> for Refusal {
 /// That is the same buffer, unless the topic demands another codec or the records are not numbered
 /// from zero.
 pub fn validate(mut bytes: BytesMut, rules: &Rules, now_ms: i64) -> Result<BytesMut, Refusal> {
-    if bytes.len() >= Batch::HEADER_LEN {
-        // The log assigns offsets, so what the client put here means nothing.
-        stamp(&mut bytes, Offset::ZERO, LeaderEpoch::NONE);
-    }
     let batch = Batch::parse(&bytes)?;
     check_frame(&batch, bytes.len(), rules)?;
     batch.verify_crc()?;
-    check_header(&batch)?;
+    check_header(&batch, rules)?;
 
-    let (source, mut header) = (batch.compression(), batch.header());
+    let (source, mut stored) = (batch.compression(), batch.header());
+    let mut header = stored;
+    // Both are the broker's to set. A horizon would let compaction drop tombstones early.
+    header.set_flags(flag::APPEND_TIME | flag::DELETE_HORIZON, 0);
     let target = rules.compression.unwrap_or(source);
     let (max_timestamp, rebuilt) = codec::with_decompressed(source, batch.body(), |plain| {
-        let survey = check_records(RecordIter::new(&header, plain), rules, now_ms)?;
+        let survey = check_records(&header, plain, rules, now_ms)?;
         let rebuilt = (target != source || !survey.numbered_in_order)
             .then(|| rebuild(&header, plain, target, rules.compression_level));
         Ok::<_, Refusal>((survey.max_timestamp, rebuilt))
     })??;
     if let Some(rebuilt) = rebuilt {
         check_size(rebuilt.len(), rules)?;
-        header = BatchHeader::parse(&rebuilt)?;
-        bytes = rebuilt;
+        stored = BatchHeader::parse(&rebuilt)?;
+        (header, bytes) = (stored, rebuilt);
     }
 
-    let received = header;
     let (flags, max_timestamp) = match rules.timestamp_type {
         TimestampType::CreateTime => (0, max_timestamp),
         TimestampType::LogAppendTime => (flag::APPEND_TIME, now_ms),
     };
-    // A horizon of the client's choosing would let compaction drop its tombstones early.
-    header.set_flags(flag::APPEND_TIME | flag::DELETE_HORIZON, flags);
+    header.set_flags(flag::APPEND_TIME, flags);
     header.set(at::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
-    if header != received {
+    if header != stored {
         header.seal(&mut bytes);
     }
     Ok(bytes)
@@ -148,9 +150,11 @@ fn check_size(size: usize, rules: &Rules) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_header(batch: &BatchHeader) -> Result<(), Refusal> {
+fn check_header(batch: &BatchHeader, rules: &Rules) -> Result<(), Refusal> {
     let (count, span) = (batch.record_count(), batch.end_offset().0);
-    let message = if i64::from(count) != span {
+    let message = if batch.base_offset() != Offset::ZERO {
+        "the broker assigns offsets, so a batch must start at offset 0".to_owned()
+    } else if i64::from(count) != span {
         format!("the batch states {count} records but spans {span} offsets")
     } else if batch.is_control() {
         "only the broker writes control batches".to_owned()
@@ -160,7 +164,7 @@ fn check_header(batch: &BatchHeader) -> Result<(), Refusal> {
         "the batch has a producer id but no producer epoch".to_owned()
     } else if batch.producer_id().is_none() && batch.is_transactional() {
         "the batch is transactional but has no producer id".to_owned()
-    } else if batch.timestamp_type() == TimestampType::LogAppendTime {
+    } else if [batch.timestamp_type(), rules.timestamp_type] == [TimestampType::LogAppendTime; 2] {
         let message = "only the broker sets the timestamp type LogAppendTime";
         return Err(Refusal::new(ErrorCode::InvalidTimestamp, message));
     } else {
@@ -174,7 +178,12 @@ struct Survey {
     numbered_in_order: bool,
 }
 
-fn check_records(records: RecordIter<'_>, rules: &Rules, now_ms: i64) -> Result<Survey, Refusal> {
+fn check_records(
+    header: &BatchHeader,
+    plain: &[u8],
+    rules: &Rules,
+    now_ms: i64,
+) -> Result<Survey, Refusal> {
     let (earliest, latest) = match rules.timestamp_type {
         TimestampType::LogAppendTime => (i64::MIN, i64::MAX),
         TimestampType::CreateTime => (
@@ -182,13 +191,16 @@ fn check_records(records: RecordIter<'_>, rules: &Rules, now_ms: i64) -> Result<
             now_ms.saturating_add(rules.timestamp_after_max_ms),
         ),
     };
+    if header.compression() != Compression::None && plain.len() > rules.max_record_bytes {
+        check_record_sizes(plain, rules.max_record_bytes)?;
+    }
     let mut survey = Survey {
         max_timestamp: NO_TIMESTAMP,
         numbered_in_order: true,
     };
     let mut code = ErrorCode::InvalidRecord;
     let mut record_errors = Vec::new();
-    for (index, record) in (0..).zip(records) {
+    for (index, record) in (0..).zip(RecordIter::new(header, plain)) {
         let Record {
             offset,
             timestamp,
@@ -218,6 +230,15 @@ fn check_records(records: RecordIter<'_>, rules: &Rules, now_ms: i64) -> Result<
             record_errors,
         }),
     }
+}
+
+fn check_record_sizes(mut plain: &[u8], limit: usize) -> Result<(), Refusal> {
+    let mut sizes = std::iter::from_fn(|| take_bytes(&mut plain)?.map(<[u8]>::len));
+    sizes.find(|size| *size > limit).map_or(Ok(()), |size| {
+        let setting = "max.decompressed.message.bytes";
+        let message = format!("a record decompresses to {size} bytes, and {setting} is {limit}");
+        Err(Refusal::invalid(message))
+    })
 }
 
 fn rebuild(header: &BatchHeader, plain: &[u8], codec: Compression, level: Option<i32>) -> BytesMut {

@@ -161,11 +161,8 @@ fn a_bad_header_gets_kafkas_error() {
             one_record(plain().transactional()),
             InvalidRecord,
         ),
-        (
-            "append time",
-            patched(good(), ATTRIBUTES_LOW, &[0x08]),
-            InvalidTimestamp,
-        ),
+        ("format 3", patched(good(), 16, &[3]), CorruptMessage),
+        ("an offset", patched(good(), 7, &[1]), InvalidRecord),
     ];
     for (name, sent, code) in cases {
         assert_eq!(refused(sent, Rules::default()).0, code, "{name}");
@@ -228,4 +225,26 @@ fn a_timestamp_may_be_absent_or_an_hour_ahead_but_no_more() {
         refused(builder.finish(), rules),
         (InvalidTimestamp, vec![2, 3])
     );
+}
+
+#[test]
+fn a_clients_claim_of_append_time_is_dropped_or_refused() {
+    let claiming = patched(batch(Compression::None), ATTRIBUTES_LOW, &[0x08]);
+    assert_eq!(
+        accepted(claiming.clone(), Rules::default()),
+        batch(Compression::None)
+    );
+    let appending = rules(|rules| rules.timestamp_type = TimestampType::LogAppendTime);
+    assert_eq!(refused(claiming, appending).0, InvalidTimestamp);
+}
+
+#[test]
+fn the_limit_on_a_decompressed_record_spares_plain_batches() {
+    let limit = |bytes| rules(|rules| rules.max_record_bytes = bytes);
+    assert_eq!(
+        refused(batch(Compression::Lz4), limit(300)).0,
+        InvalidRecord
+    );
+    accepted(batch(Compression::Lz4), limit(310));
+    accepted(batch(Compression::None), limit(300));
 }
