@@ -51,6 +51,7 @@ fn rules(topic: &TopicSettings) -> Rules {
     };
     Rules {
         max_bytes: topic.max_message_bytes,
+        max_record_bytes: topic.max_decompressed_bytes,
         timestamp_type: match topic.timestamp_type {
             settings::TimestampType::CreateTime => TimestampType::CreateTime,
             settings::TimestampType::LogAppendTime => TimestampType::LogAppendTime,

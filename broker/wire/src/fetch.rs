@@ -10,6 +10,7 @@ use crate::{
 };
 
 const REPLICA_STATE_TAG: usize = 1;
+const DIVERGING_EPOCH_TAG: usize = 0;
 const CURRENT_LEADER_TAG: usize = 1;
 
 /// A field that a version lacks has Kafka's default.
@@ -139,6 +140,8 @@ pub struct Outcome {
     pub aborted: Option<Vec<Aborted>>,
     pub preferred_replica: Option<NodeId>,
     pub leader: Option<Leader>,
+    /// The last epoch that the reader shares with this log, and its end. Never beside an error.
+    pub diverging: Option<(LeaderEpoch, Offset)>,
 }
 
 impl Outcome {
@@ -151,6 +154,7 @@ impl Outcome {
             aborted: None,
             preferred_replica: None,
             leader: None,
+            diverging: None,
         }
     }
 
@@ -185,7 +189,14 @@ impl Outcome {
         }
         frame.length(Some(self.records.len()));
         frame.payload(self.records);
-        frame.leader_tag(CURRENT_LEADER_TAG, self.leader.filter(|_| version >= 16));
+        match self.diverging.filter(|_| version >= 12) {
+            Some((epoch, end)) => frame.one_tag(DIVERGING_EPOCH_TAG, |field| {
+                field.i32(epoch.0);
+                field.i64(end.0);
+                field.no_tags();
+            }),
+            None => frame.leader_tag(CURRENT_LEADER_TAG, self.leader.filter(|_| version >= 16)),
+        }
     }
 }
 

@@ -2,10 +2,12 @@
 
 use bytes::BytesMut;
 use kafka_protocol::protocol::StrBytes;
-use ottla_log::{Lookup, Read, ReadError, Slice, Ticket};
+use ottla_log::{LogId, Lookup, Read, ReadError, Slice, Ticket};
 use ottla_wire::api::Header;
 use ottla_wire::fetch::{self, Bounds, Outcome};
-use ottla_wire::{BatchHeader, ErrorCode, NodeId, Offset, PartitionId, Payload, Topic};
+use ottla_wire::{
+    BatchHeader, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Payload, Topic,
+};
 
 use super::Handled;
 use super::fetch_session::{EntryKey, SessionKey, is_full};
@@ -98,6 +100,18 @@ impl Poll {
     }
 }
 
+/// Kafka lists no aborted transactions, rather than null, for a partition that doesn't exist.
+fn refusal(index: i32, code: ErrorCode) -> Outcome {
+    let is_missing = matches!(
+        code,
+        ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId
+    );
+    Outcome {
+        aborted: is_missing.then(Vec::new),
+        ..Outcome::error(index, code)
+    }
+}
+
 impl Node {
     pub(super) fn fetch(&mut self, request: RequestId, header: Header, body: BytesMut) -> Handled {
         let asked = fetch::Request::parse(body, header.version)?;
@@ -127,7 +141,7 @@ impl Node {
             }
         };
         let room = (asked.max_bytes.max(0) as usize).min(self.settings.fetch_max_bytes);
-        let is_empty = asked.topics.is_empty() && self.requests.fetches.session(key).id == 0;
+        let is_empty = self.requests.fetches.session(key).is_empty();
         let poll = Poll {
             request,
             is_woken: false,
@@ -216,20 +230,11 @@ impl Node {
         let entry = self.requests.fetches.entry(key);
         let (wanted, reported, is_answered) =
             (entry.wanted, entry.reported, entry.answer.is_some());
-        let found = partition.and_then(|id| {
-            let replica = self.readable(id, &wanted, poll)?;
-            Ok((
-                id,
-                replica.log,
-                self.bounds(replica),
-                self.nearer_replica(replica, &wanted, &poll.rack),
-            ))
-        });
-        let (partition, log, bounds, nearer) = match found {
+        let (partition, log, bounds, nearer) = match self.locate(partition, &wanted, poll) {
             Ok(found) => found,
-            Err(code) => {
+            Err(outcome) => {
                 let position = self.answer_for(poll, key);
-                return poll.redirect(position, Outcome::error(wanted.index, code));
+                return poll.redirect(position, *outcome);
             }
         };
         let until = if poll.read_committed {
@@ -319,19 +324,56 @@ impl Node {
         })
     }
 
-    fn readable(
+    /// The log to read, its bounds and any nearer replica; or else the partition's whole answer.
+    fn locate(
         &self,
-        id: PartitionId,
+        partition: Result<PartitionId, ErrorCode>,
         wanted: &fetch::Partition,
         poll: &Poll,
-    ) -> Result<&Replica, ErrorCode> {
-        let replica = self.replica(id, wanted.current_leader_epoch)?;
+    ) -> Result<(PartitionId, LogId, Bounds, Option<NodeId>), Box<Outcome>> {
+        let refuse = |code| Box::new(refusal(wanted.index, code));
+        let id = partition.map_err(refuse)?;
+        let epoch = wanted.current_leader_epoch.max(LeaderEpoch::NONE);
+        let replica = self.replica(id, epoch).map_err(refuse)?;
+        let bounds = self.bounds(replica);
+        if let Some(diverging) = self.divergence(replica, wanted).map_err(refuse)? {
+            let mut outcome = Outcome::new(wanted.index, bounds, Payload::default());
+            outcome.diverging = Some(diverging);
+            return Err(Box::new(outcome));
+        }
+        self.check_readable(id, replica, wanted, poll)
+            .map_err(refuse)?;
+        let nearer = self.nearer_replica(replica, wanted, &poll.rack);
+        Ok((id, replica.log, bounds, nearer))
+    }
+
+    /// Where the log parts from what a reader has, if the reader names the last epoch that it saw.
+    fn divergence(
+        &self,
+        replica: &Replica,
+        wanted: &fetch::Partition,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
+        let last = wanted.last_fetched_epoch;
+        if last <= LeaderEpoch::NONE || replica.leader().is_none() {
+            return Ok(None);
+        }
+        let log = self.replicas.log(replica);
+        let shared = log.epoch_end(last).filter(|_| wanted.offset >= log.start());
+        let (epoch, end) = shared.ok_or(ErrorCode::OffsetOutOfRange)?;
+        Ok((epoch < last || end < wanted.offset).then_some((epoch, end)))
+    }
+
+    fn check_readable(
+        &self,
+        id: PartitionId,
+        replica: &Replica,
+        wanted: &fetch::Partition,
+        poll: &Poll,
+    ) -> Result<(), ErrorCode> {
         let log = self.replicas.log(replica);
         let in_range = (log.start()..=log.end()).contains(&wanted.offset);
         if replica.leader().is_some() {
-            return in_range
-                .then_some(replica)
-                .ok_or(ErrorCode::OffsetOutOfRange);
+            return in_range.then_some(()).ok_or(ErrorCode::OffsetOutOfRange);
         }
         // Only the leader may say that an offset is out of range: the client would skip or repeat.
         let in_sync = || {
@@ -340,9 +382,7 @@ impl Node {
                 .is_some_and(|state| state.isr.contains(&self.config.id))
         };
         let serves = !poll.rack.is_empty() && in_range && replica.is_following() && in_sync();
-        serves
-            .then_some(replica)
-            .ok_or(ErrorCode::NotLeaderOrFollower)
+        serves.then_some(()).ok_or(ErrorCode::NotLeaderOrFollower)
     }
 
     fn bounds(&self, replica: &Replica) -> Bounds {
@@ -419,8 +459,8 @@ impl Node {
             &mut entry.reported,
             outcome.error.is_none().then_some(outcome.bounds),
         );
-        let is_same = before == Some(outcome.bounds) && outcome.preferred_replica.is_none();
-        if is_same && outcome.records.is_empty() {
+        let redirects = outcome.preferred_replica.is_some() || outcome.diverging.is_some();
+        if before == Some(outcome.bounds) && !redirects && outcome.records.is_empty() {
             return;
         }
         let entry = self.requests.fetches.entry(key);

@@ -55,6 +55,12 @@ pub(super) struct Session {
     dirty: VecDeque<EntryKey>,
 }
 
+impl Session {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}
+
 pub(crate) struct Fetches {
     sessions: Slab<Session>,
     entries: Slab<Entry>,
@@ -128,7 +134,7 @@ impl Fetches {
         for topic in &request.forgotten {
             self.forget(key, topic);
         }
-        if self.sessions[key.0].entries.is_empty() {
+        if self.sessions[key.0].is_empty() && !is_full(request) {
             self.stop_keeping(key);
         } else if self.entries.len() > MAX_ENTRIES {
             if !is_full(request) {

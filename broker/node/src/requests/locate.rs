@@ -33,7 +33,7 @@ impl Node {
         epoch: LeaderEpoch,
     ) -> Result<&Replica, ErrorCode> {
         match self.replicas.get(id) {
-            Some(replica) if epoch < LeaderEpoch(0) || epoch == replica.epoch => Ok(replica),
+            Some(replica) if epoch == LeaderEpoch::NONE || epoch == replica.epoch => Ok(replica),
             Some(replica) if epoch < replica.epoch => Err(ErrorCode::FencedLeaderEpoch),
             Some(_) => Err(ErrorCode::UnknownLeaderEpoch),
             None if self.image.partition(id).is_some() => Err(ErrorCode::NotLeaderOrFollower),

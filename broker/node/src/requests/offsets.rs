@@ -1,6 +1,6 @@
 //! ListOffsets and OffsetForLeaderEpoch.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use bytes::BytesMut;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
@@ -13,7 +13,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 };
 use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
-    OffsetForLeaderEpochResponse,
+    OffsetForLeaderEpochResponse, TopicName,
 };
 use ottla_log::{Found, Lookup, ReadError, Seek, Ticket};
 use ottla_wire::api::Header;
@@ -92,6 +92,18 @@ fn is_supported(timestamp: i64, version: i16) -> bool {
     }
 }
 
+/// Leaves one entry for each partition, and gives those that had more.
+fn drop_repeats(asked: &mut ListOffsetsRequest) -> BTreeSet<(TopicName, i32)> {
+    let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
+    for topic in &mut asked.topics {
+        topic.partitions.retain(|wanted| {
+            let again = seen.replace((topic.name.clone(), wanted.partition_index));
+            again.map(|partition| repeated.insert(partition)).is_none()
+        });
+    }
+    repeated
+}
+
 impl Node {
     pub(super) fn list_offsets(
         &mut self,
@@ -99,15 +111,8 @@ impl Node {
         header: Header,
         body: BytesMut,
     ) -> Handled {
-        let asked: ListOffsetsRequest = decode(&header, body)?;
-        let mut times_named = BTreeMap::new();
-        for topic in &asked.topics {
-            for wanted in &topic.partitions {
-                *times_named
-                    .entry((&topic.name, wanted.partition_index))
-                    .or_insert(0) += 1;
-            }
-        }
+        let mut asked: ListOffsetsRequest = decode(&header, body)?;
+        let repeated = drop_repeats(&mut asked);
         let mut pending = Pending {
             header,
             reply: ListOffsetsResponse::default(),
@@ -123,7 +128,7 @@ impl Node {
                 .topics
                 .push(entry.with_partitions(topic.partitions.iter().map(blank).collect()));
             for (within, wanted) in topic.partitions.iter().enumerate() {
-                let progress = if times_named[&(&topic.name, wanted.partition_index)] > 1 {
+                let progress = if repeated.contains(&(topic.name.clone(), wanted.partition_index)) {
                     Err(ErrorCode::InvalidRequest)
                 } else if !is_supported(wanted.timestamp, pending.header.version) {
                     Err(ErrorCode::UnsupportedVersion)

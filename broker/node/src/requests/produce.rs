@@ -117,14 +117,38 @@ impl Node {
         for (produce::Partition { index, records }, within) in asked.partitions.into_iter().zip(0..)
         {
             let place = (position, within);
-            let partition = id
-                .map(|topic| PartitionId { topic, index })
-                .map_err(refusal);
-            match partition.and_then(|partition| self.check(pending, place, partition, records)) {
+            let partition = match id {
+                Ok(topic) => PartitionId { topic, index },
+                Err(code) => {
+                    pending.settle(place, Err(refusal(code)));
+                    continue;
+                }
+            };
+            let is_one_batch =
+                BatchHeader::parse(&records).is_ok_and(|it| it.size() == records.len());
+            match self.check(pending, place, partition, records) {
                 Ok(checked) if self.opens_transaction(&checked) => pending.unverified.push(checked),
                 Ok(checked) => self.append(request, pending, checked),
+                Err(refusal) if is_one_batch => self.refuse(pending, place, partition, refusal),
                 Err(refusal) => pending.settle(place, Err(refusal)),
             }
+        }
+    }
+
+    /// Kafka says where the log starts when it is the log that refuses a batch.
+    fn refuse(&self, pending: &mut Pending, place: (u32, u32), id: PartitionId, refusal: Refusal) {
+        let is_from_log = matches!(
+            refusal.code,
+            ErrorCode::InvalidRecord
+                | ErrorCode::InvalidTimestamp
+                | ErrorCode::InvalidProducerEpoch
+                | ErrorCode::NotEnoughReplicas
+                | ErrorCode::OutOfOrderSequenceNumber
+                | ErrorCode::UnknownProducerId
+        );
+        pending.settle(place, Err(refusal));
+        if let Some(replica) = self.replicas.get(id).filter(|_| is_from_log) {
+            pending.entry(place).outcome.log_start = self.replicas.log(replica).start();
         }
     }
 
@@ -209,7 +233,8 @@ impl Node {
         let appended = match self.replicas.append(partition, batch, origin, wait) {
             Some(Ok(appended)) => appended,
             Some(Err(error)) => {
-                return pending.settle(place, Err(Refusal::new(error.code(), error.to_string())));
+                let refusal = Refusal::new(error.code(), error.to_string());
+                return self.refuse(pending, place, partition, refusal);
             }
             None => return pending.settle(place, Err(refusal(ErrorCode::NotLeaderOrFollower))),
         };

@@ -131,7 +131,7 @@ impl Writer {
         self.frame.finish()
     }
 
-    fn one_tag(&mut self, tag: usize, write: impl FnOnce(&mut Self)) {
+    pub(crate) fn one_tag(&mut self, tag: usize, write: impl FnOnce(&mut Self)) {
         let mut field = Self::new(true, 16);
         write(&mut field);
         let length = field.frame.len();

@@ -95,6 +95,12 @@ fn unknown_producers(s: &mut Session) {
     write(s, &topic, &Batch::of(1, s.started_ms));
     let (late, wrapping) = (producer(s), producer(s));
     send(s, &topic, &late, &[(3, 40, 2), (3, 42, 1)]);
+    s.step("transactional, but without a transactional id");
+    write(
+        s,
+        &topic,
+        &Batch::of(1, s.started_ms).by(&late, 3, 43).transactional(),
+    );
     let last = i64::from(i32::MAX);
     send(
         s,

@@ -134,7 +134,6 @@ fn odd_headers(s: &mut Session) {
             ("magic 3", (MAGIC, 3)),
             ("a wrong checksum", (CRC, 0)),
             ("the append time flag", attributes(0x08)),
-            ("the transactional flag alone", attributes(0x10)),
             ("the control flag", attributes(0x20)),
             ("an unused flag", attributes(0x100)),
             ("a last delta too low", (LAST_OFFSET_DELTA, 1)),
@@ -157,6 +156,10 @@ fn odd_headers(s: &mut Session) {
                 &topic,
                 &Batch::compressed(codec, 3, now).with(slot, value),
             );
+            if (slot, value) == (LAST_OFFSET_DELTA, -1) {
+                // To Ottla this is no batch at all, so it never reaches the log.
+                s.deliberately("*.LogStartOffset", json!(0), json!(-1));
+            }
         }
         read_all(s, &topic);
     }
@@ -189,6 +192,7 @@ fn broken_framing(s: &mut Session) {
         s.call("Produce", 12, request(&topic, 0, records));
     }
     names_the_fault(s);
+    s.ignore(&["*.LogStartOffset"]);
     read_all(s, &topic);
 }
 

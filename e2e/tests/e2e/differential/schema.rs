@@ -132,6 +132,7 @@ impl Message {
     }
 
     /// Fields that `value` lacks take their defaults, and those that `version` lacks are dropped.
+    /// A field that no version has is a mistake, unless its object has the key `..`.
     pub fn encode(&self, version: i16, value: &Value, out: &mut Vec<u8>) {
         self.at(version).write_struct(&self.fields, value, out);
     }
@@ -210,7 +211,7 @@ impl<'a> Codec<'a> {
         let given = value
             .as_object()
             .unwrap_or_else(|| panic!("{value} is no object"));
-        for name in given.keys() {
+        for name in given.keys().filter(|_| !given.contains_key("..")) {
             let known = fields.iter().any(|field| field.name == *name);
             assert!(known, "{} has no field {name}", self.message.name);
         }
