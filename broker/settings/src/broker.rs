@@ -80,6 +80,12 @@ settings! {
         max_connections_per_ip: usize =
             Setting::new("max.connections.per.ip", int(0)).or(UNLIMITED).live(),
 
+        /// Principals that are allowed everything, separated by `;`.
+        super_users: Option<String> = Setting::new("super.users", Kind::Text),
+        /// How long a SASL session lasts before the client must authenticate again; 0 for ever.
+        connections_max_reauth: Duration =
+            Setting::new("connections.max.reauth.ms", Kind::Long(0)).or("0"),
+
         /// How often retention is applied.
         log_retention_check_interval: Duration =
             Setting::new("log.retention.check.interval.ms", Kind::Long(1)).or("300000"),
@@ -157,14 +163,6 @@ settings! {
         /// How long an unused transactional id is remembered.
         transactional_id_expiration: Duration =
             Setting::new("transactional.id.expiration.ms", int(1)).or("604800000"),
-        /// How often transactions that have timed out are aborted.
-        transaction_abort_check_interval: Duration =
-            Setting::new("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1))
-                .or("10000"),
-        /// How often expired transactional ids are removed.
-        transaction_expiry_check_interval: Duration =
-            Setting::new("transaction.remove.expired.transaction.cleanup.interval.ms", int(1))
-                .or("3600000"),
         /// The partitions of `__transaction_state`, when it is created.
         transaction_topic_partitions: i32 =
             Setting::new("transaction.state.log.num.partitions", int(1)).or("50"),

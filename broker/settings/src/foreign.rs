@@ -7,6 +7,8 @@ const THREADS: &str = "One thread serves all requests, beside a small pool for t
 const BUFFERS: &str = "The kernel sizes socket buffers.";
 const STREAMED: &str = "Leaders stream to followers, which don't fetch.";
 const LOADING: &str = "A coordinator loads its partition in reads of a fixed size.";
+const AT_ONCE: &str = "A group is assigned as soon as it changes.";
+const OWN_TIMER: &str = "Each transaction and each id has a timer of its own.";
 const SAFETY: &str = "It is always on.";
 
 /// Tuning that can be dropped without harm: name, kind, Kafka's default, and why.
@@ -61,7 +63,25 @@ const INERT: &[(&str, Kind, &str, &str)] = &[
         "group.consumer.assignment.interval.ms",
         int(0),
         "1000",
-        "A group is assigned as soon as it changes.",
+        AT_ONCE,
+    ),
+    (
+        "group.consumer.assignor.offload.enable",
+        Kind::Boolean,
+        "true",
+        AT_ONCE,
+    ),
+    (
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        int(1),
+        "10000",
+        OWN_TIMER,
+    ),
+    (
+        "transaction.remove.expired.transaction.cleanup.interval.ms",
+        int(1),
+        "3600000",
+        OWN_TIMER,
     ),
     (
         "producer.id.expiration.check.interval.ms",

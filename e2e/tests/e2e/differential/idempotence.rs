@@ -85,6 +85,8 @@ fn epochs(s: &mut Session) {
         (-1, 0, 1),
     ];
     send(s, &topic, &id, &batches);
+    // A negative epoch is malformed, where Kafka takes it for an old one.
+    s.deliberately("*.ErrorCode", json!(47), json!(87));
     send(s, &topic, &id, &[(i16::MAX.into(), 0, 1)]);
     describe(s, &topic);
     read_all(s, &topic);
