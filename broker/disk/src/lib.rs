@@ -10,6 +10,7 @@ mod os;
 
 use std::fmt::Debug;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_wire::Readable;
@@ -82,6 +83,9 @@ pub trait File: Readable {
     fn sync(&self) -> io::Result<()>;
 
     fn size(&self) -> io::Result<u64>;
+
+    /// Asks for a range to be dropped from the page cache, so that the next read is of the disk.
+    fn uncache(&self, _range: Range<u64>) {}
 
     /// Takes space for the first `len` bytes, and extends the file with zeros to that length.
     fn allocate(&self, len: u64) -> io::Result<()>;

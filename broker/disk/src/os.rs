@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::num::NonZero;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ottla_wire::Readable;
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::{Advice, FallocateFlags, OFlags};
 use rustix::io::Errno;
 
 use crate::{Disk, Entry, File, Mode, Space};
@@ -147,6 +149,12 @@ impl File for OsFile {
 
     fn size(&self) -> io::Result<u64> {
         Ok(self.0.metadata()?.len())
+    }
+
+    fn uncache(&self, range: Range<u64>) {
+        let len = NonZero::new(range.end.saturating_sub(range.start));
+        // It is only advice.
+        let _ = rustix::fs::fadvise(&self.0, range.start, len, Advice::DontNeed);
     }
 
     fn allocate(&self, len: u64) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::error::StoreError;
 use crate::files::Files;
 use crate::manifest::Checkpoint;
-use crate::store::{Cleaning, Commit, Flush, Query, Reload};
+use crate::store::{Cleaning, Commit, Flush, Query, Reload, Scrub};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobKind {
@@ -26,6 +26,7 @@ pub(crate) enum Work {
     Query(Box<Query>),
     Reload(Box<Reload>),
     Cleaning(Box<Cleaning>),
+    Scrub(Box<Scrub>),
 }
 
 impl Work {
@@ -62,6 +63,7 @@ impl Job {
             Work::Query(query) => query.run(&files),
             Work::Reload(reload) => reload.run(&files),
             Work::Cleaning(cleaning) => cleaning.run(&files),
+            Work::Scrub(scrub) => scrub.run(&files),
         };
         Done { work, outcome }
     }

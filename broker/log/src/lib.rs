@@ -36,4 +36,4 @@ pub use ottla_wire::fetch::Aborted;
 pub use producers::{Origin, ProducerInfo};
 pub use read::{Read, Slice};
 pub use search::{Found, Seek};
-pub use store::{Appended, Event, Lookup, Store, Ticket};
+pub use store::{Appended, Event, Lookup, Scrubbed, Store, Ticket};

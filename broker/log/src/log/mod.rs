@@ -4,6 +4,8 @@ mod change;
 mod epochs;
 mod tail;
 
+use std::ops::Range;
+
 use ottla_wire::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
 use crate::config::LogConfig;
@@ -50,6 +52,8 @@ pub struct Log {
     pub(crate) synced: Marks,
     pub(crate) committed: Offset,
     pub(crate) removal_horizon: Offset,
+    /// The offsets that a backup has yet to copy.
+    pub(crate) pin: Option<Range<Offset>>,
     /// In order, none of them wholly before the start.
     pub(crate) segments: Vec<Segment>,
     size: u64,
@@ -172,8 +176,25 @@ impl Log {
         &later[..later.partition_point(|segment| segment.base() < until)]
     }
 
+    /// What a read of `from..until` needs of its first segment, unless the tail can answer it.
+    pub(crate) fn cold_view(&self, from: Offset, until: Offset) -> Option<View> {
+        if self.tail.covers(from) || from >= until {
+            return None;
+        }
+        let mut view = self.written_view(self.segments_between(from, until).first()?);
+        view.segment.end = view.segment.end.min(self.tail.floor());
+        (view.written > 0).then_some(view)
+    }
+
+    /// Tombstones and markers may go if their batch ends at or below this offset.
+    pub(crate) fn removable_to(&self) -> Offset {
+        let pinned = self.pin.as_ref().map(|pin| pin.start);
+        self.removal_horizon
+            .min(pinned.unwrap_or(self.removal_horizon))
+    }
+
     /// The part of `segment` that is no longer in the tail.
-    pub(crate) fn written_view(&self, segment: &Segment) -> View {
+    fn written_view(&self, segment: &Segment) -> View {
         let first_cached = self.tail.within(segment).next();
         View {
             segment: *segment,
@@ -210,6 +231,7 @@ impl Log {
             synced: marks,
             committed: Offset(stored.committed),
             removal_horizon: Offset::ZERO,
+            pin: None,
             segments: stored.segments.iter().map(restore).collect(),
             size: stored.segments.iter().map(|segment| segment.size).sum(),
             epochs: Epochs::restore(&stored.epochs),

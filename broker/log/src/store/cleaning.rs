@@ -135,7 +135,7 @@ impl Store {
         let filter = Filter::new(
             now.unix_ms,
             rules.delete_retention_ms,
-            log.removal_horizon,
+            log.removable_to(),
             AbortedRanges::new(log, first.base()..last.end),
             log.producers.as_ref()?.last_batches(),
         );
@@ -177,7 +177,7 @@ impl Store {
             Step::Survey(..) => return Ok(()),
             // The horizon falls when a replica joins or loses its data.
             Step::Rewrite(_, filter, Some(segment))
-                if is_current && filter.expired_to <= self.log(id).removal_horizon =>
+                if is_current && filter.expired_to <= self.log(id).removable_to() =>
             {
                 progress.done = segment.end;
                 let swap = Swap {
@@ -203,7 +203,9 @@ fn is_overdue(segment: &Segment, rules: &Compaction, now: Now) -> bool {
 /// The end of the segments that may be compacted, if it is time to.
 fn due_until(log: &Log, now: Now) -> Option<Offset> {
     let rules = log.config.compaction.filter(|_| log.corrupt_at.is_none())?;
-    let stable = log.last_stable();
+    // A record after a backup's cut must not replace one before it.
+    let cut = log.pin.as_ref().map_or(log.end(), |pin| pin.end);
+    let stable = log.last_stable().min(cut);
     let may_clean = |segment: &&Segment| {
         let age = now.unix_ms.saturating_sub(segment.newest_ms());
         segment.is_sealed && segment.end <= stable && age.max(0) >= rules.min_lag_ms
@@ -216,7 +218,7 @@ fn due_until(log: &Log, now: Now) -> Option<Offset> {
             is_urgent |= is_overdue(segment, &rules, now);
         }
         is_urgent |= segment.removal.is_some_and(|removal| {
-            removal.unix_ms <= now.unix_ms && removal.end <= log.removal_horizon
+            removal.unix_ms <= now.unix_ms && removal.end <= log.removable_to()
         });
         until = Some(segment.end);
     }

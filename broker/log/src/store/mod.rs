@@ -7,6 +7,7 @@ mod commit;
 mod flush;
 mod query;
 mod reload;
+mod scrub;
 mod upkeep;
 
 use std::collections::VecDeque;
@@ -37,6 +38,8 @@ use flush::Writer;
 use query::Queries;
 pub use query::{Lookup, Query, Ticket};
 pub use reload::Reload;
+use scrub::Scrubber;
+pub use scrub::{Scrub, Scrubbed};
 use upkeep::Timers;
 
 /// Something that has happened in a store.
@@ -76,6 +79,7 @@ pub struct Store {
     writer: Writer,
     queries: Queries,
     cleaner: Cleaner,
+    scrubber: Scrubber,
     timers: Timers,
     events: VecDeque<Event>,
     is_closing: bool,
@@ -95,6 +99,7 @@ impl Store {
             writer: Writer::new(files.space(config.min_free_bytes)?),
             queries: Queries::default(),
             cleaner: Cleaner::default(),
+            scrubber: Scrubber::default(),
             timers: Timers::new(&config, now),
             events: VecDeque::new(),
             is_closing: false,
@@ -197,7 +202,8 @@ impl Store {
             .or_else(|| self.next_flush())
             .or_else(|| self.writer.next_checkpoint())
             .or_else(|| self.next_reload(now))
-            .or_else(|| self.next_cleaning(now))?;
+            .or_else(|| self.next_cleaning(now))
+            .or_else(|| self.next_scrub())?;
         let files = self.files.clone();
         Some(Job { files, work })
     }
@@ -207,6 +213,7 @@ impl Store {
         let handled = match work {
             Work::Query(query) => return self.query_done(*query, outcome),
             Work::Reload(reload) => return self.reload_done(*reload, outcome),
+            Work::Scrub(scrub) => return self.scrub_done(*scrub, outcome),
             _ if self.has_failed => return,
             Work::Commit(commit) => outcome.map(|()| self.commit_done(commit)),
             Work::Flush(flush) => self.flush_done(*flush, outcome),
@@ -250,6 +257,7 @@ impl Store {
             StoreError::Corrupt { offset, .. } if log.corrupt_at.is_none_or(|at| offset < at) => {
                 tracing::error!(partition = %log.partition(), %error, "a log is damaged");
                 log.corrupt_at = Some(offset);
+                self.scrubber.totals.faults += 1;
                 self.events.push_back(Event::Corrupt(id, offset));
             }
             StoreError::Corrupt { .. } | StoreError::Stopping => {}

@@ -102,7 +102,7 @@ impl Store {
     /// The caller checks that `from` is within the log. Batches from the disk are verified.
     pub fn read(&mut self, id: LogId, read: Read) -> Lookup<Slice> {
         let log = self.log(id);
-        match cold_view(log, read) {
+        match log.cold_view(read.from, read.until) {
             None => Lookup::Ready(with_aborted(log, read, read::from_tail(log, read))),
             Some(_) => self.ask(id, Question::Read(read)),
         }
@@ -164,7 +164,7 @@ impl Store {
             Question::Read(read) if read.from < log.start() || read.from > log.end() => {
                 request.refuse(ReadError::OutOfRange(read.from))
             }
-            Question::Read(read) => match cold_view(log, read) {
+            Question::Read(read) => match log.cold_view(read.from, read.until) {
                 Some(view) => return Ok(Task::Read(read, Box::new(view), None)),
                 None => Event::Read(
                     ticket,
@@ -218,16 +218,6 @@ impl Store {
         self.queries.waiting.push_front(request);
         self.fail_queries();
     }
-}
-
-/// The part of a segment that a read needs, unless the tail can answer it.
-fn cold_view(log: &Log, read: Read) -> Option<View> {
-    if log.tail.covers(read.from) || read.from >= read.until {
-        return None;
-    }
-    let mut view = log.written_view(log.segments_between(read.from, read.until).first()?);
-    view.segment.end = view.segment.end.min(log.tail.floor());
-    (view.written > 0).then_some(view)
 }
 
 fn with_aborted(log: &Log, read: Read, mut slice: Slice) -> Slice {

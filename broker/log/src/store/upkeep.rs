@@ -1,6 +1,7 @@
 //! What a store does by the clock: retention, expiry, and saving high watermarks.
 
 use std::mem;
+use std::ops::Range;
 use std::time::Duration;
 
 use ottla_wire::{Moment, Now, Offset};
@@ -20,6 +21,8 @@ pub struct Timers {
     cleaner: Moment,
     /// The logs whose high watermarks have risen since the last tick.
     pub unsaved_commits: Vec<LogId>,
+    pinned: Vec<LogId>,
+    pins_expire: Moment,
 }
 
 impl Timers {
@@ -29,6 +32,8 @@ impl Timers {
             retention: now.moment + config.retention_interval,
             cleaner: now.moment + config.cleaner_interval,
             unsaved_commits: Vec::new(),
+            pinned: Vec::new(),
+            pins_expire: now.moment,
         }
     }
 
@@ -47,6 +52,21 @@ fn fires(deadline: &mut Moment, interval: Duration, now: Now) -> bool {
 }
 
 impl Store {
+    /// Keeps ranges of logs fit to be copied until `expires`, in place of any earlier pins.
+    ///
+    /// Retention leaves them alone unless the disk is short of space. Compaction removes no
+    /// tombstone or marker from them, and nothing for the sake of a record after them.
+    pub fn pin(&mut self, pins: impl IntoIterator<Item = (LogId, Range<Offset>)>, expires: Moment) {
+        for id in self.timers.pinned.drain(..) {
+            self.catalog.edit(id, |log| log.pin = None);
+        }
+        for (id, offsets) in pins {
+            self.catalog.log_mut(id).pin = Some(offsets);
+            self.timers.pinned.push(id);
+        }
+        self.timers.pins_expire = expires;
+    }
+
     pub(super) fn run_timers(&mut self, now: Now) {
         if self.is_closing || now.moment < self.timers.next() {
             return;
@@ -55,6 +75,9 @@ impl Store {
         if is_tick {
             self.save_commits();
             self.writer.wake();
+        }
+        if self.timers.pins_expire <= now.moment {
+            self.pin([], now.moment);
         }
         // On a full disk, a shorter retention should bring writes back at once.
         let is_urgent = is_tick && self.is_short_of_space();
@@ -65,7 +88,10 @@ impl Store {
         ) || is_urgent
         {
             for id in self.catalog.ids() {
-                self.advance_start(id, retained_from(self.log(id), now));
+                let log = self.log(id);
+                let pin = log.pin.as_ref().filter(|_| !self.is_short_of_space());
+                let limit = pin.map_or(log.committed(), |pin| pin.start.min(log.committed()));
+                self.advance_start(id, retained_from(log, limit, now));
             }
         }
         if fires(&mut self.timers.cleaner, self.config.cleaner_interval, now) {
@@ -109,17 +135,17 @@ impl Store {
 }
 
 /// The offset below which a log's segments are too old, or are more than its size allows.
-fn retained_from(log: &Log, now: Now) -> Offset {
+fn retained_from(log: &Log, limit: Offset, now: Now) -> Offset {
     let (mut start, mut size) = (log.start(), log.size());
     for segment in &log.segments {
         size -= segment.size;
         let age = now.unix_ms.saturating_sub(segment.newest_ms());
-        let is_old = log.config.retention_ms.is_some_and(|limit| age > limit);
+        let is_old = log.config.retention_ms.is_some_and(|most| age > most);
         let is_surplus = log
             .config
             .retention_bytes
-            .is_some_and(|limit| size >= limit);
-        if segment.end > log.committed() || !(is_old || is_surplus) {
+            .is_some_and(|least| size >= least);
+        if segment.end > limit || !(is_old || is_surplus) {
             break;
         }
         start = segment.end;

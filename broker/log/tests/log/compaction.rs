@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::BytesMut;
 use ottla_log::{Compaction, JobKind, LogConfig, Read, StoreConfig};
-use ottla_wire::{Batch, BatchBuilder, Compression, Offset, ProducerId};
+use ottla_wire::{Batch, BatchBuilder, Compression, Moment, Offset, ProducerId};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
@@ -164,6 +164,23 @@ fn a_rewrite_is_thrown_away_if_the_horizon_falls_while_it_runs() {
         (records(&mut rig), rig.files(".log").len()),
         (vec!["a".to_owned()], 1)
     );
+}
+
+#[test]
+fn a_pinned_range_keeps_its_tombstones_and_the_values_that_later_records_replace() {
+    let mut rig = Rig::new(compacted(RULES));
+    rig.append(plain("a", Some("1")));
+    rig.append(plain("b", None));
+    compact(&mut rig);
+    rig.store
+        .pin([(rig.id, Offset(1)..Offset(2))], Moment(u64::MAX));
+    rig.append(plain("a", Some("2")));
+    rig.store.set_removal_horizon(rig.id, Offset(3));
+    compact(&mut rig);
+    assert_eq!(records(&mut rig), ["a=1", "b", "a=2"]);
+    rig.store.pin([], rig.now.moment);
+    compact(&mut rig);
+    assert_eq!(records(&mut rig), ["a=2"]);
 }
 
 #[test]

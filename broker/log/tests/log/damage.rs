@@ -186,3 +186,20 @@ fn a_flipped_bit_in_any_file_is_harmless_or_reported() {
         assert!(served.len() == appended.len() || is_reported, "seed {seed}");
     }
 }
+
+#[test]
+fn a_scrub_keeps_to_its_allowance_and_finds_damage_that_no_reader_has_met() {
+    let mut rig = Rig::new(segments_of(200_000));
+    rig.fill(100, 5_000);
+    rig.disk.flip_bit(&rig.files(".log")[1], 150_000 * 8);
+    let mut calls = 0;
+    while rig.store.scrub(70_000, START).passes == 0 {
+        rig.settle();
+        calls += 1;
+    }
+    assert!(calls >= 4, "{calls}");
+    assert_eq!(
+        (corruption(&rig), rig.store.scrub(0, START).faults),
+        (Some(Offset(68)), 1)
+    );
+}

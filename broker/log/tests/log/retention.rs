@@ -1,5 +1,7 @@
 //! Rolling, retention, and moving a log's start.
 
+use std::time::Duration;
+
 use ottla_log::{Event, LogConfig};
 use ottla_wire::{LeaderEpoch, Offset};
 
@@ -130,4 +132,19 @@ fn a_new_start_is_reported_once_it_is_durable() {
         (rig.log().committed(), rig.batches()),
         (Offset(3), appended[3..].to_vec())
     );
+}
+
+#[test]
+fn a_pin_holds_retention_back_until_it_expires() {
+    let mut rig = Rig::new(kept_for_a_minute());
+    rig.fill(6, 1_000);
+    rig.commit();
+    rig.store.pin(
+        [(rig.id, Offset(3)..Offset(6))],
+        START.moment + Duration::from_secs(100),
+    );
+    rig.wait(99);
+    assert_eq!(rig.log().start(), Offset(2));
+    rig.wait(1);
+    assert_eq!(rig.log().start(), Offset(6));
 }
