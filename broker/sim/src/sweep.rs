@@ -86,3 +86,28 @@ fn message(panic: &(dyn Any + Send)) -> &str {
         .or(panic.downcast_ref().copied())
         .unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clusters_keep_their_promises_through_faults_and_then_heal() {
+        let summary = sweep(0..300, 2, 3);
+        let failures: Vec<_> = summary.failures.iter().map(Failure::to_string).collect();
+        assert!(failures.is_empty(), "{}", failures.join("\n"));
+        // Runs in which little happened would pass too.
+        assert!(summary.total(|run| run.leader_changes) > 1000);
+        assert!(summary.total(|run| run.records) > 30_000);
+        assert!(summary.total(|run| run.transactions) > 300);
+    }
+
+    #[test]
+    fn a_seed_gives_one_trace_and_another_seed_another() {
+        let traces = || Vec::from_iter((0..12).map(|seed| run_apart(seed).unwrap().trace));
+        let mut first = traces();
+        assert_eq!(first, traces());
+        first.dedup();
+        assert_eq!(first.len(), 12);
+    }
+}

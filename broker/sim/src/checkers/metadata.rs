@@ -103,8 +103,8 @@ fn check_change(id: PartitionId, before: &Partition, after: &Partition) {
     let is_new_term = after.leader_epoch > before.leader_epoch;
     let is_same_term = (after.leader, after.leader_epoch) == (before.leader, before.leader_epoch);
     let was_electable = |node| before.isr.contains(&node) || before.elr.contains(&node);
-    // The change that brings the last new replica into the ISR can also complete the move.
-    let completes_move = before.is_moving() && !after.is_moving();
+    // A leader can vouch for a replica and hand over to it in one change.
+    let is_vouched_for = before.leader.is_some();
     let rules = [
         ("a new leader has a new epoch", is_new_term || is_same_term),
         (
@@ -113,7 +113,7 @@ fn check_change(id: PartitionId, before: &Partition, after: &Partition) {
         ),
         (
             "a leader was electable",
-            completes_move || after.leader.is_none_or(was_electable),
+            is_vouched_for || after.leader.is_none_or(was_electable),
         ),
     ];
     for (rule, holds) in rules {

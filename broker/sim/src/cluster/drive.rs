@@ -24,7 +24,7 @@ pub struct Drive {
     pub slow_until: Moment,
     pub hung_until: Moment,
     full_until: Option<Moment>,
-    /// The disk has been made to fail since the store was opened, so the process may give up.
+    /// The disk has been made to fail since the process last ended, so the process may give up.
     pub has_failed: bool,
     /// A bit has been flipped on it, which nothing is bound to notice until it is read.
     pub is_corrupt: bool,
@@ -49,7 +49,7 @@ impl Drive {
 
     pub fn open(&mut self, config: StoreConfig, now: Now) -> Result<Store, StoreError> {
         self.make_room();
-        self.has_failed = self.full_until.is_some();
+
         Store::open(Arc::new(self.disk.clone()), config, now)
     }
 
@@ -91,6 +91,7 @@ impl Drive {
             job.run();
         }
         self.disk.crash();
+        self.has_failed = false;
     }
 
     /// Lets a few more changes through.
@@ -108,7 +109,11 @@ impl Drive {
         let used: u64 = self.disk.files().iter().map(|(_, len)| len).sum();
         self.disk
             .set_capacity(used + self.dice.pick(&[0, 2000, 20_000]));
-        (self.full_until, self.has_failed) = (Some(until), true);
+        self.full_until = Some(until);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.full_until.is_some()
     }
 
     pub fn flip_a_bit(&mut self) {

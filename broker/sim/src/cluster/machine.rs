@@ -179,11 +179,8 @@ impl Machine {
         let store = match self.open_store() {
             Ok(store) => store,
             Err(error) => {
-                assert!(
-                    self.drive.has_failed,
-                    "node {} cannot recover: {error}",
-                    self.id
-                );
+                let is_excused = self.drive.has_failed || self.drive.is_full();
+                assert!(is_excused, "node {} cannot recover: {error}", self.id);
                 tracing::warn!(%error, "could not start");
                 self.drive.disk.crash();
                 return self.restart.set_in(self.dice.millis(100, 1000));
