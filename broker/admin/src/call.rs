@@ -151,6 +151,9 @@ served! {
         DescribeCluster: DescribeClusterRequest,
         ListConfigResources: ListConfigResourcesRequest,
         DescribeTopicPartitions: DescribeTopicPartitionsRequest,
+        DescribeAcls: DescribeAclsRequest,
+        DescribeUserScramCredentials: DescribeUserScramCredentialsRequest,
+        DescribeClientQuotas: DescribeClientQuotasRequest,
     }
     decided {
         CreateTopics: CreateTopicsRequest,
@@ -165,6 +168,10 @@ served! {
         UnregisterBroker: UnregisterBrokerRequest,
         AddRaftVoter: AddRaftVoterRequest,
         RemoveRaftVoter: RemoveRaftVoterRequest,
+        CreateAcls: CreateAclsRequest,
+        DeleteAcls: DeleteAclsRequest,
+        AlterUserScramCredentials: AlterUserScramCredentialsRequest,
+        AlterClientQuotas: AlterClientQuotasRequest,
     }
 }
 

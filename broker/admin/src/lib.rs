@@ -14,6 +14,7 @@ mod features;
 mod quorum;
 mod reassignments;
 mod reply;
+mod security;
 #[cfg(test)]
 mod tests;
 mod topics;

@@ -281,7 +281,10 @@ impl<'a> Change<'a> {
             next.elr.clear();
         }
         (next.wiped).retain(|node| next.replicas.contains(node) && !next.isr.contains(node));
-        if next.leader != self.before.leader {
+        // A replica that leaves deletes its log. Should it be added again, a leader that missed the
+        // gap must not go by what it had acknowledged before.
+        let has_lost_one = (self.before.replicas.iter()).any(|it| !next.replicas.contains(it));
+        if next.leader != self.before.leader || has_lost_one {
             next.leader_epoch.0 += 1;
         }
         next.partition_epoch.0 += 1;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ottla_settings::BrokerSettings;
 use ottla_wire::{BrokerEpoch, ClusterId, NodeId, PartitionId, ProducerId, TopicId};
 
+use crate::access::AccessRules;
 use crate::{Broker, FormatVersion, Layout, Lease, Overrides, Partition, Record, Topic};
 
 const MIN_ISR: &str = "min.insync.replicas";
@@ -50,6 +51,7 @@ pub(crate) struct Stored {
     pub next_producer_id: i64,
     pub leases: BTreeMap<NodeId, Lease>,
     pub planned_moves: BTreeMap<PartitionId, Vec<NodeId>>,
+    pub access: AccessRules,
 }
 
 impl Image {
@@ -196,6 +198,10 @@ impl Image {
         .find_map(|layer| layer.get(name).map(String::as_str))
     }
 
+    pub fn access(&self) -> &AccessRules {
+        &self.stored.access
+    }
+
     pub fn next_producer_id(&self) -> ProducerId {
         ProducerId(self.stored.next_producer_id)
     }
@@ -216,6 +222,7 @@ impl Image {
             Record::Cluster(id, format) => {
                 (stored.cluster_id, stored.format) = (Some(*id), *format)
             }
+            Record::Access(change) => stored.access.apply(change),
             Record::Layout(layout) => stored.layout = layout.clone(),
             Record::Broker(broker) => {
                 stored.last_broker_epoch = stored.last_broker_epoch.max(broker.epoch.0);

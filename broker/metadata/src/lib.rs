@@ -6,6 +6,8 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+pub mod access;
+pub mod backup;
 mod broker;
 pub mod codec;
 pub mod election;

@@ -4,7 +4,7 @@
 //! version 0 response header. The bodies are an [`Op`] and an [`Outcome`], as
 //! [`Encoded`](crate::codec::Encoded) writes them. Every call can be repeated safely.
 
-use ottla_wire::{ClusterId, DiskId, NodeId, PartitionId};
+use ottla_wire::{ClusterId, DiskId, NodeId, PartitionId, ProducerId};
 
 use crate::{FormatVersion, Layout, Refusal, Roles};
 
@@ -52,6 +52,8 @@ pub enum Op {
     Unregister(NodeId),
     /// Raises the format to the newest that every node can read. There is no way back.
     FinalizeFormat,
+    /// Hands out no more producer ids below this one, as restored batches may carry them.
+    ReserveProducerIds(ProducerId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use std::fmt;
 
 use ottla_wire::{ClusterId, NodeId, PartitionId, ProducerId, TopicId};
 
+use crate::access::AccessChange;
 use crate::{Broker, Layout, Lease, Overrides, Partition, Topic};
 
 /// The set of records and messages that a cluster may use.
@@ -50,6 +51,7 @@ pub enum Record {
     Lease(NodeId, Option<Lease>),
     /// The replicas that a partition is to move to when its turn comes. Empty takes that back.
     PlannedMove(PartitionId, Vec<NodeId>),
+    Access(AccessChange),
 }
 
 /// What a node has to look at again after a record.
@@ -77,6 +79,7 @@ impl Record {
             Self::BrokerSettings(..) | Self::SharedSettings(_) => Scope::Settings,
             Self::Cluster(..)
             | Self::Layout(_)
+            | Self::Access(_)
             | Self::GroupSettings(..)
             | Self::NextProducerId(_)
             | Self::Lease(..)

@@ -4,6 +4,7 @@ use ottla_wire::{
     BrokerEpoch, ClusterId, DiskId, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId,
 };
 
+use crate::access::{AccessChange, AccessRules, Acl, Credential, Party, Quota, QuotaEntity, Rule};
 use crate::codec::{DecodeError, Encoded};
 use crate::image::Stored;
 use crate::ops::{Move, NodeStatus, Op, Outcome, PartitionCounts, Status, Trouble, Verdict};
@@ -46,11 +47,25 @@ protobuf!(enum Record {
     12: Lease { 1: 0 as node, 2: 1 as lease },
     13: PlannedMove { 1: 0 as id, 2: 1 as target },
     14: GroupSettings { 1: 0 as group, 2: 1 as settings },
+    15: Access { 1: 0 as change },
 });
+protobuf!(struct Acl { 1: principal, 2: resource, 3: pattern, 4: name, 5: rule });
+protobuf!(struct Rule { 1: operation, 2: permission, 3: host });
+protobuf!(struct Credential { 1: salt, 2: iterations, 3: stored_key, 4: server_key });
+protobuf!(enum Party { 1: Named { 1: 0 as name }, 2: Default {}, 3: Shared {} });
+protobuf!(struct QuotaEntity { 1: user, 2: client_id });
+protobuf!(struct Quota { 1: produce, 2: fetch });
+protobuf!(enum AccessChange {
+    1: AddAcl { 1: 0 as acl },
+    2: RemoveAcl { 1: 0 as acl },
+    3: Credential { 1: 0 as user, 2: 1 as hash, 3: 2 as credential },
+    4: Quota { 1: 0 as entity, 2: 1 as quota },
+});
+protobuf!(struct AccessRules { 1: acls, 2: acl_count, 3: credentials, 4: quotas });
 protobuf!(struct Stored {
     1: cluster_id, 2: format, 3: layout, 4: brokers, 5: last_broker_epoch, 6: topics,
     7: cluster_settings, 8: node_settings, 9: shared_settings, 10: next_producer_id, 11: leases,
-    12: planned_moves, 13: group_settings,
+    12: planned_moves, 13: group_settings, 14: access,
 });
 
 impl Encoded for Image {
@@ -98,6 +113,7 @@ protobuf!(enum Op {
     7: CancelMoves {},
     8: Unregister { 1: 0 as node },
     9: FinalizeFormat {},
+    10: ReserveProducerIds { 1: 0 as below },
 });
 protobuf!(enum Outcome {
     1: Done {},

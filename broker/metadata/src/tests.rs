@@ -11,6 +11,7 @@ use proptest::test_runner::RngSeed;
 use prost::Message;
 use uuid::Uuid;
 
+use crate::access::*;
 use crate::codec::Encoded;
 use crate::ops::{Op, Outcome};
 use crate::placement::{MAX_TOPIC_PARTITIONS, Placer};
@@ -70,7 +71,7 @@ fn records() -> Vec<Record> {
         settings: settings(),
         partitions: Vec::new(),
     };
-    vec![
+    [
         Record::Cluster(ClusterId(Uuid::from_u128(1)), FormatVersion(1)),
         Record::Layout(layout),
         Record::Unregister(node),
@@ -86,6 +87,40 @@ fn records() -> Vec<Record> {
         Record::NextProducerId(ProducerId(1000)),
         Record::Lease(node, Some(lease)),
         Record::PlannedMove(PartitionId { topic, index: 0 }, vec![node]),
+    ]
+    .into_iter()
+    .chain(access_changes().map(Record::Access))
+    .collect()
+}
+
+fn access_changes() -> [AccessChange; 4] {
+    let acl = Acl {
+        principal: "p".into(),
+        resource: ResourceType::Topic,
+        pattern: PatternType::Prefixed,
+        name: "n".into(),
+        rule: Rule {
+            operation: Operation::Describe,
+            permission: Permission::Allow,
+            host: "*".into(),
+        },
+    };
+    let credential = Credential {
+        salt: "s".into(),
+        iterations: 4096,
+        stored_key: "a".into(),
+        server_key: "b".into(),
+    };
+    let entity = QuotaEntity {
+        user: Party::Named("u".into()),
+        client_id: Party::Default,
+    };
+    let (produce, fetch) = (Some(1), Some(2));
+    [
+        AccessChange::RemoveAcl(acl.clone()),
+        AccessChange::AddAcl(acl),
+        AccessChange::Credential("u".into(), ScramHash::Sha512, Some(credential)),
+        AccessChange::Quota(entity, Quota { produce, fetch }),
     ]
 }
 

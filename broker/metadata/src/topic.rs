@@ -60,7 +60,7 @@ pub struct Partition {
     pub wiped: Vec<NodeId>,
     /// A member of the ISR.
     pub leader: Option<NodeId>,
-    /// Rises whenever `leader` changes, and when a replica has to start over.
+    /// Rises whenever `leader` changes, and when a replica leaves or has to start over.
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
 }

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Output;
 use crate::metrics::RequestMetrics;
+use crate::security::Session;
 
 /// The most Produce requests of one connection that wait for their answers at once.
 const MAX_PIPELINE: usize = 256;
@@ -30,6 +31,7 @@ pub(crate) struct RequestId {
 pub(crate) struct Connection {
     pub listener: Arc<str>,
     pub remote: IpAddr,
+    pub session: Session,
     /// Requests that have started and whose answers have not been sent, oldest first.
     slots: VecDeque<Slot>,
     first_sequence: u64,
@@ -37,7 +39,7 @@ pub(crate) struct Connection {
     held: Option<(Header, BytesMut)>,
     /// The newest request must end, or let go, before another starts.
     exclusive: bool,
-    last_active: Moment,
+    pub last_active: Moment,
 }
 
 struct Slot {
@@ -94,6 +96,7 @@ impl Clients {
         let connection = Connection {
             listener,
             remote,
+            session: Session::default(),
             slots: VecDeque::new(),
             first_sequence: 0,
             held: None,
@@ -136,6 +139,12 @@ impl Clients {
         }) = self.connections.get(&id)
         {
             tracing::info!(%remote, %listener, cause = cause.to_string(), "closing a connection");
+            self.close_quietly(id);
+        }
+    }
+
+    pub fn close_quietly(&mut self, id: ConnId) {
+        if self.connections.contains_key(&id) {
             self.outputs.push_back(Output::Close(id));
             self.disconnect(id);
         }
@@ -149,8 +158,7 @@ impl Clients {
             .iter()
             .filter(|(_, connection)| is_idle(connection));
         for id in idle.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.outputs.push_back(Output::Close(id));
-            self.disconnect(id);
+            self.close_quietly(id);
         }
     }
 
@@ -164,6 +172,14 @@ impl Clients {
 
     pub fn get(&self, id: ConnId) -> Option<&Connection> {
         self.connections.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: ConnId) -> Option<&mut Connection> {
+        self.connections.get_mut(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ConnId, &Connection)> {
+        self.connections.iter().map(|(id, it)| (*id, it))
     }
 
     pub fn accepts_requests(&self, id: ConnId) -> bool {

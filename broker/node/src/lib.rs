@@ -12,8 +12,10 @@ mod metrics;
 mod node;
 mod replication;
 mod requests;
+mod security;
 mod topics;
 
 pub use clients::ConnId;
 pub use metrics::duration_histogram;
 pub use node::{Node, NodeConfig, Output, PEER_LISTENER};
+pub use security::Authentication;

@@ -18,6 +18,7 @@ use crate::metadata::Call;
 use crate::metrics::{RequestMetrics, TopicMetrics};
 use crate::replication::{Change, Replicas, Waiter};
 use crate::requests::Requests;
+use crate::security::Security;
 use crate::topics::LocalTopic;
 
 /// The listener of admin connections that came through the peer port.
@@ -88,6 +89,7 @@ pub struct Node {
     pub(crate) replicas: Replicas,
     pub(crate) clients: Clients,
     pub(crate) requests: Requests,
+    pub(crate) security: Security,
     pub(crate) coordination: Coordination,
     pub(crate) calls: FxHashMap<CallId, Call>,
     pub(crate) last_call: CallId,
@@ -113,6 +115,7 @@ impl Node {
             replicas: Replicas::new(config.id, store, now),
             clients: Clients::new(RequestMetrics::new(&config.metrics)),
             requests: Requests::new(config.seed),
+            security: Security::new(config.seed),
             coordination: Coordination::new(&config),
             calls: FxHashMap::default(),
             last_call: CallId(0),
@@ -272,6 +275,7 @@ impl Node {
                     replicas,
                     clients,
                     self.coordination.next_deadline(),
+                    self.security.next_deadline(),
                 ];
                 all.into_iter().flatten().min()
             }
@@ -291,7 +295,10 @@ impl Node {
             return true;
         }
         self.phase == Phase::Running
-            && (self.step_coordination() || self.step_requests() || self.replicas.feed_follower())
+            && (self.step_coordination()
+                || self.step_requests()
+                || self.step_security()
+                || self.replicas.feed_follower())
     }
 
     fn handle_change(&mut self, change: Change) {
@@ -359,6 +366,7 @@ impl Node {
             }
             self.requests.fetches.evict_unused(now);
             self.report_damage();
+            self.tick_security();
         }
         if now >= self.next_size_report {
             self.next_size_report = now + SIZE_REPORT_INTERVAL;

@@ -63,9 +63,9 @@ impl Draft {
         self.nodes_changed > self.committed
     }
 
-    /// How many records wait for the next entry.
-    pub fn pending(&self) -> usize {
-        self.records.len()
+    /// The records that wait for the next entry.
+    pub fn pending(&self) -> &[Record] {
+        &self.records
     }
 
     pub fn write(&mut self, record: Record) {

@@ -4,6 +4,7 @@
 //! it has decided is told to anyone until it is committed.
 
 mod answers;
+mod audit;
 mod change_log;
 mod draft;
 mod liveness;

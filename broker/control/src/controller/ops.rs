@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ottla_metadata::ops::{Op, Outcome};
 use ottla_metadata::{Layout, Lease, Record, Refusal, election, unregister};
-use ottla_wire::{ErrorCode, Moment, NodeId};
+use ottla_wire::{ErrorCode, Moment, NodeId, ProducerId};
 
 use super::change_log::Cause;
 use super::{Context, Controller};
@@ -16,6 +16,8 @@ const MAX_LEASE_MS: u64 = 3_600_000;
 const MAX_NAME: usize = 255;
 const MAX_NODES: usize = 10_000;
 const MAX_VOTERS: u32 = 9;
+/// It leaves more ids than a cluster will ever hand out.
+const MAX_RESERVED: ProducerId = ProducerId(1 << 62);
 
 type Verdict = Result<Outcome, Refusal>;
 
@@ -45,6 +47,7 @@ impl Controller {
             } => self.set_replication_factor(&topic, factor as usize, dry_run),
             Op::CancelMoves => self.cancel_moves(),
             Op::Unregister(node) => self.unregister(cx, node),
+            Op::ReserveProducerIds(below) => self.reserve_producer_ids(below),
             Op::FinalizeFormat => {
                 if let Some(record) = ottla_admin::finalize_format(self.draft.image()) {
                     self.draft.write(record);
@@ -81,7 +84,6 @@ impl Controller {
                     .is_some_and(|it| it.rack.as_ref() != Some(rack))
             })
             .collect();
-        tracing::info!(?layout, "new layout");
         self.draft.write(Record::Layout(layout));
         for (node, rack) in moved {
             self.edit(node, |broker| broker.rack = Some(rack));
@@ -198,10 +200,21 @@ impl Controller {
         Ok(Outcome::Done)
     }
 
+    fn reserve_producer_ids(&mut self, below: ProducerId) -> Verdict {
+        if below > MAX_RESERVED {
+            return Err(invalid(format!(
+                "producer ids are reserved up to {MAX_RESERVED}"
+            )));
+        }
+        if below > self.draft.image().next_producer_id() {
+            self.draft.write(Record::NextProducerId(below));
+        }
+        Ok(Outcome::Done)
+    }
+
     fn unregister(&mut self, cx: &Context<'_>, node: NodeId) -> Verdict {
         if self.draft.image().broker(node).is_some() {
             let record = unregister(self.draft.image(), cx.quorum, node)?;
-            tracing::info!(%node, "node unregistered");
             self.draft.write(record);
             self.sizes.remove(&node);
         }

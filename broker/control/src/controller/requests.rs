@@ -10,7 +10,7 @@ use ottla_wire::{NodeId, PartitionId, ProducerId};
 
 use super::answers::Until;
 use super::change_log::Cause;
-use super::{Context, Controller};
+use super::{Context, Controller, audit};
 use crate::ledger::Decided;
 use crate::message::{Answer, Call};
 
@@ -29,9 +29,17 @@ impl Controller {
             Request::EnsureTopic(_) => Until::AppliedEverywhere,
             _ => Until::Committed,
         };
-        let pending = self.draft.pending();
+        let principal = match &call.request {
+            Request::Kafka { principal, .. } => Some(principal.clone()),
+            _ => None,
+        };
+        let pending = self.draft.pending().len();
         let reply = self.decide(cx, from, call.request);
-        if let Some(reply) = reply.as_ref().filter(|_| self.draft.pending() > pending) {
+        let written = &self.draft.pending()[pending..];
+        if let Some(principal) = principal {
+            audit::log(&principal, written, self.draft.image());
+        }
+        if let Some(reply) = reply.as_ref().filter(|_| !written.is_empty()) {
             self.draft.attach(Decided {
                 node: from,
                 ticket: call.ticket,

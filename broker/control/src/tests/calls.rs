@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::messages::CreateTopicsRequest;
+use ottla_metadata::ops::Op;
 use ottla_metadata::{CallError, CallId, Reply, Request};
 use ottla_wire::{NodeId, ProducerId};
 
@@ -177,4 +178,18 @@ fn malformed_calls_and_messages_change_nothing() {
         plane.handle_message(now, NodeId(2), &[0x2a, 0x7f])
     });
     assert_eq!(cluster.log.len(), entries);
+}
+
+#[test]
+fn reserved_producer_ids_are_not_handed_out() {
+    let mut cluster = Cluster::new(1);
+    for below in [5000, 7] {
+        cluster.op(Op::ReserveProducerIds(ProducerId(below)));
+    }
+    cluster.refusal(Op::ReserveProducerIds(ProducerId(i64::MAX)));
+    let (first, count) = (ProducerId(5000), 1000);
+    assert_eq!(
+        cluster.call(1, Request::AllocateProducerIds),
+        Reply::ProducerIds { first, count }
+    );
 }

@@ -52,7 +52,10 @@ fn entries_and_snapshots_keep_their_bytes() {
         index: MetadataIndex(4),
         ..Ledger::default()
     };
-    assert_golden(ledger, "08031002180120042a0c10001a0408001000280050003000");
+    assert_golden(
+        ledger,
+        "08031002180120042a1010001a040800100028005000720210003000",
+    );
 }
 
 #[test]

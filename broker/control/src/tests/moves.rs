@@ -207,3 +207,15 @@ fn internal_topics_grow_and_shrink_with_the_cluster() {
     cluster.pass(2_000);
     assert_eq!(replicas(&mut cluster), [0, 0, 50]);
 }
+
+#[test]
+fn a_replica_that_leaves_ends_the_leader_epoch_so_that_its_progress_is_forgotten() {
+    let mut cluster = roomy();
+    let mut epochs = Vec::new();
+    for target in [Some(&[4, 5][..]), Some(&[4, 5, 6]), Some(&[4, 5, 1]), None] {
+        cluster.reassign("t", target);
+        epochs.push(cluster.partition("t").1.leader_epoch.0);
+    }
+    assert_eq!(epochs, [1, 1, 2, 3]);
+    assert_eq!(cluster.state("t"), "leader 4; isr 4, 5");
+}

@@ -13,7 +13,6 @@ use crate::Node;
 use crate::clients::RequestId;
 use crate::metadata::Call;
 
-const ANONYMOUS: &str = "User:ANONYMOUS";
 /// The most topics that one Metadata request creates. The client's next request creates more.
 const MAX_AUTO_CREATED: usize = 100;
 /// Without a controller, clients still need the rest of what they asked for.
@@ -114,7 +113,7 @@ impl Node {
             key: header.key,
             version: header.version,
             body: body.clone(),
-            principal: ANONYMOUS.to_owned(),
+            principal: self.principal(request.connection).to_owned(),
         };
         self.call(call, Call::Forward(request, header, body));
         Ok(())

@@ -3,6 +3,7 @@
 use bytes::BytesMut;
 use kafka_protocol::protocol::StrBytes;
 use ottla_log::{LogId, Lookup, Read, ReadError, Slice, Ticket};
+use ottla_metadata::access::Operation;
 use ottla_wire::api::Header;
 use ottla_wire::fetch::{self, Bounds, Outcome};
 use ottla_wire::{
@@ -141,6 +142,7 @@ impl Node {
             }
         };
         let room = (asked.max_bytes.max(0) as usize).min(self.settings.fetch_max_bytes);
+        let room = room.min(self.fetch_allowance(request.connection));
         let is_empty = self.requests.fetches.session(key).is_empty();
         let poll = Poll {
             request,
@@ -228,6 +230,9 @@ impl Node {
     fn examine(&mut self, poll: &mut Poll, key: EntryKey) {
         let partition = self.watch(key);
         let entry = self.requests.fetches.entry(key);
+        // On every look, so that a session ends with the permission that it began under.
+        let partition =
+            (self.authorize_topic(poll.request, Operation::Read, &entry.topic)).and(partition);
         let (wanted, reported, is_answered) =
             (entry.wanted, entry.reported, entry.answer.is_some());
         let (partition, log, bounds, nearer) = match self.locate(partition, &wanted, poll) {
@@ -444,6 +449,10 @@ impl Node {
         if reply.session_id == 0 {
             self.requests.fetches.end(key);
         }
+        let outcomes = reply.topics.iter().flat_map(|topic| &topic.partitions);
+        let (connection, bytes) = (poll.request.connection, outcomes.map(|it| it.records.len()));
+        self.charge(connection, &poll.header, bytes.sum());
+        reply.throttle_time_ms = self.throttle_ms(connection);
         self.answer(poll.request, reply.encode(&poll.header));
     }
 

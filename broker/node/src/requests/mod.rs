@@ -2,6 +2,7 @@
 
 mod admin;
 mod api_versions;
+mod backup;
 mod delete_records;
 mod describe;
 mod fetch;
@@ -38,6 +39,8 @@ const LOCAL: &[(ApiKey, Handler)] = &[
     (ApiKey::DescribeProducers, Node::describe_producers),
     (ApiKey::DescribeLogDirs, Node::describe_log_dirs),
     (ApiKey::AlterReplicaLogDirs, Node::alter_replica_log_dirs),
+    (ApiKey::SaslHandshake, Node::sasl_handshake),
+    (ApiKey::SaslAuthenticate, Node::sasl_authenticate),
 ];
 
 /// Every Kafka call that is served. ApiVersions advertises exactly these.
@@ -55,6 +58,7 @@ pub(crate) struct Requests {
     produces: FxHashMap<RequestId, produce::Pending>,
     pub fetches: Fetches,
     lookups: offsets::Lookups,
+    backups: backup::Backups,
     trims: FxHashMap<RequestId, delete_records::Pending>,
     creations: FxHashMap<RequestId, admin::Creating>,
     /// Connections whose next request waits for the metadata to be current.
@@ -69,6 +73,7 @@ impl Requests {
             produces: FxHashMap::default(),
             fetches: Fetches::new(seed),
             lookups: offsets::Lookups::default(),
+            backups: backup::Backups::default(),
             trims: FxHashMap::default(),
             creations: FxHashMap::default(),
             unserved: Vec::new(),
@@ -77,12 +82,12 @@ impl Requests {
     }
 }
 
-/// Whether the call can be taken before this node's metadata is current. Those that go to the
-/// controller can, so that an operator can mend a cluster through any node.
-fn needs_no_metadata(header: &Header) -> bool {
-    header
-        .api()
-        .is_none_or(|key| key == ApiKey::ApiVersions || ottla_admin::DECIDED.contains(&key))
+/// Whether the call has to wait until this node's metadata is current. Those that go to the
+/// controller need not, so that an operator can mend a cluster through any node, unless they are
+/// judged by ACLs.
+fn needs_metadata(header: &Header, is_guarded: bool) -> bool {
+    let is_forwarded = (header.api()).is_none_or(|key| ottla_admin::DECIDED.contains(&key));
+    header.api() != Some(ApiKey::ApiVersions) && (is_guarded || !is_forwarded)
 }
 
 fn decode<T: Decodable>(header: &Header, body: BytesMut) -> Result<T, api::DecodeError> {
@@ -91,7 +96,8 @@ fn decode<T: Decodable>(header: &Header, body: BytesMut) -> Result<T, api::Decod
 
 impl Node {
     pub(crate) fn receive(&mut self, connection: ConnId, mut frame: BytesMut) {
-        match Header::parse(&mut frame) {
+        let stand_in = self.raw_token_header(connection);
+        match stand_in.map_or_else(|| Header::parse(&mut frame), Ok) {
             Ok(header) => self.start_or_hold(connection, header, frame),
             Err(error) => self.clients.close(connection, error),
         }
@@ -104,7 +110,7 @@ impl Node {
         if !connection.can_start(&header) {
             return self.clients.hold(id, header, body);
         }
-        if !self.is_serving && !needs_no_metadata(&header) {
+        if !self.is_serving && needs_metadata(&header, self.is_guarded(id)) {
             self.requests.unserved.push(id);
             return self.clients.hold(id, header, body);
         }
@@ -112,10 +118,21 @@ impl Node {
             self.requests.stalled.push_back(id);
             return self.clients.hold(id, header, body);
         }
+        if !self.admit(id, &header) {
+            return self.clients.hold(id, header, body);
+        }
+        if self
+            .requests
+            .backups
+            .holds_back(id, &header, self.now.moment)
+        {
+            return self.clients.hold(id, header, body);
+        }
         let handler = match header.api() {
             Some(key) => served()
                 .find(|(served, _)| *served == key)
                 .map(|(_, handler)| handler),
+            None if header.key == ottla_metadata::backup::API_KEY => Some(Node::backup as Handler),
             None => Some(Node::forward as Handler),
         };
         let Some(handler) = handler else {
@@ -124,9 +141,22 @@ impl Node {
                 .close(id, format_args!("API {} is not served", header.key));
         };
         if let Some(request) = self.clients.start(self.now.moment, id, &header)
-            && let Err(error) = handler(self, request, header, body)
+            && let Err(error) = self.serve(handler, request, header, body)
         {
             self.clients.close(id, error);
+        }
+    }
+
+    fn serve(
+        &mut self,
+        handler: Handler,
+        id: RequestId,
+        header: Header,
+        body: BytesMut,
+    ) -> Handled {
+        match self.guard(id, &header, body)? {
+            Some(body) => handler(self, id, header, body),
+            None => Ok(()),
         }
     }
 
@@ -150,7 +180,9 @@ impl Node {
     fn next_unblocked(&mut self) -> Option<ConnId> {
         let has_room = !self.store().is_backlogged();
         let stalled = self.requests.stalled.pop_front_if(|_| has_room);
-        stalled.or_else(|| self.requests.unserved.pop_if(|_| self.is_serving))
+        stalled
+            .or_else(|| self.requests.unserved.pop_if(|_| self.is_serving))
+            .or_else(|| self.requests.backups.next_released(self.now.moment))
     }
 
     /// Each of these does nothing unless the request is its own.
@@ -162,7 +194,10 @@ impl Node {
     }
 
     pub(crate) fn answer(&mut self, request: RequestId, frame: Payload) {
-        self.clients.answer(self.now.moment, request, frame);
+        match self.amend(request.connection, frame) {
+            Ok(frame) => self.clients.answer(self.now.moment, request, frame),
+            Err(error) => self.clients.close(request.connection, error),
+        }
     }
 
     pub(crate) fn reply(&mut self, request: RequestId, header: &Header, body: &impl Encodable) {
@@ -175,4 +210,14 @@ impl Node {
 
 fn error_code<T>(result: &Result<T, ottla_wire::ErrorCode>) -> i16 {
     result.as_ref().err().map_or(0, ottla_wire::ErrorCode::code)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_call_that_is_served_has_a_rule_for_who_may_make_it() {
+        for (key, _) in super::served() {
+            assert!(ottla_security::is_guarded(key), "{key:?}");
+        }
+    }
 }

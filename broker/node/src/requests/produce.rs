@@ -2,6 +2,7 @@
 
 use bytes::BytesMut;
 use ottla_log::Origin;
+use ottla_metadata::access::Operation;
 use ottla_wire::api::Header;
 use ottla_wire::produce::{self, Outcome};
 use ottla_wire::{
@@ -22,6 +23,8 @@ const MIN_SYNC_TIMEOUT_MS: i32 = 30_000;
 pub(super) struct Pending {
     header: Header,
     acks: i16,
+    /// The client may write under the transactional id that it gave.
+    may_transact: bool,
     topics: Vec<Topic<Entry>>,
     /// Entries that are not settled.
     waiting: usize,
@@ -68,10 +71,12 @@ impl Node {
         header: Header,
         body: BytesMut,
     ) -> Handled {
+        self.charge(request.connection, &header, body.len());
         let asked = produce::Request::parse(body, header.version)?;
         let mut pending = Pending {
             header,
             acks: asked.acks,
+            may_transact: self.may_transact(request, asked.transactional_id.as_deref()),
             topics: Vec::with_capacity(asked.topics.len()),
             waiting: 0,
             unverified: Vec::new(),
@@ -103,7 +108,10 @@ impl Node {
         pending: &mut Pending,
         asked: Topic<produce::Partition>,
     ) {
-        let (id, position) = (self.resolve(&asked.topic), pending.topics.len() as u32);
+        let (id, position) = (
+            self.resolve_for(request, Operation::Write, &asked.topic),
+            pending.topics.len() as u32,
+        );
         let unsettled = |asked: &produce::Partition| Entry {
             outcome: Outcome::appended(asked.index, Offset::NONE, Offset::NONE),
             is_settled: false,
@@ -181,6 +189,9 @@ impl Node {
         };
         let batch = validate(records, &rules, self.now.unix_ms)?;
         let header = BatchHeader::parse(&batch)?;
+        if header.is_transactional() && !pending.may_transact {
+            return Err(refusal(ErrorCode::TransactionalIdAuthorizationFailed));
+        }
         Ok(Checked {
             place,
             partition,
@@ -298,7 +309,10 @@ impl Node {
         let Some(pending) = self.requests.produces.remove(&request) else {
             return;
         };
-        let mut reply = produce::Reply::default();
+        let mut reply = produce::Reply {
+            throttle_time_ms: self.throttle_ms(request.connection),
+            ..Default::default()
+        };
         for Topic { topic, partitions } in pending.topics {
             let outcomes = partitions.into_iter().map(
                 |Entry {

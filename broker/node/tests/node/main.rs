@@ -5,3 +5,4 @@ mod cluster;
 mod connections;
 mod fetching;
 mod replication;
+mod security;

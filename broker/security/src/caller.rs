@@ -1,0 +1,184 @@
+//! Kafka's ACL model: nothing is allowed unless a rule allows it and none denies it.
+
+use std::ops::Bound;
+
+use ottla_metadata::Image;
+use ottla_metadata::access::{
+    CLUSTER_RESOURCE, Operation, PatternType, Permission, ResourceType, Rule, RulesByName,
+};
+use ottla_wire::{ErrorCode, TopicId};
+use uuid::Uuid;
+
+use crate::Audit;
+
+const EVERYONE: &str = "User:*";
+const WILDCARD: &str = "*";
+
+/// An authenticated client that is not a super user.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub image: &'a Image,
+    /// `User:NAME`.
+    pub principal: &'a str,
+    pub host: &'a str,
+    /// Whether asking for a missing topic creates it.
+    pub auto_creates: bool,
+    pub audit: &'a Audit,
+}
+
+impl<'a> Caller<'a> {
+    /// Whether it is allowed. Use this to leave out what the caller did not ask for by name.
+    pub fn may(&self, operation: Operation, resource: ResourceType, name: &str) -> bool {
+        let mut is_allowed = false;
+        for rule in self.rules(resource, name).filter(|it| self.applies(it)) {
+            match rule.permission {
+                Permission::Deny if [operation, Operation::All].contains(&rule.operation) => {
+                    return false;
+                }
+                Permission::Deny => {}
+                Permission::Allow => is_allowed |= implies(rule.operation, operation),
+            }
+        }
+        is_allowed
+    }
+
+    /// Logs a denial, and gives the error that the client is to see.
+    pub fn check(
+        &self,
+        operation: Operation,
+        resource: ResourceType,
+        name: &str,
+    ) -> Result<(), ErrorCode> {
+        if self.may(operation, resource, name) {
+            return Ok(());
+        }
+        if self.audit.admits() {
+            let (principal, host) = (self.principal, self.host);
+            let name = &name[..name.floor_char_boundary(255)];
+            tracing::info!(principal, host, ?operation, ?resource, name, "denied");
+        }
+        Err(match resource {
+            ResourceType::Topic => ErrorCode::TopicAuthorizationFailed,
+            ResourceType::Group => ErrorCode::GroupAuthorizationFailed,
+            ResourceType::TransactionalId => ErrorCode::TransactionalIdAuthorizationFailed,
+            _ => ErrorCode::ClusterAuthorizationFailed,
+        })
+    }
+
+    pub fn topic(&self, operation: Operation, name: &str) -> Result<(), ErrorCode> {
+        self.check(operation, ResourceType::Topic, name)
+    }
+
+    /// A topic by its id, or by its name if the id is nil.
+    pub fn topic_or_id(&self, operation: Operation, name: &str, id: Uuid) -> Result<(), ErrorCode> {
+        self.topic(operation, self.name_of(name, id)?)
+    }
+
+    pub fn group(&self, operation: Operation, name: &str) -> Result<(), ErrorCode> {
+        self.check(operation, ResourceType::Group, name)
+    }
+
+    pub fn transaction(&self, operation: Operation, id: &str) -> Result<(), ErrorCode> {
+        self.check(operation, ResourceType::TransactionalId, id)
+    }
+
+    pub fn cluster(&self, operation: Operation) -> Result<(), ErrorCode> {
+        self.check(operation, ResourceType::Cluster, CLUSTER_RESOURCE)
+    }
+
+    pub(crate) fn may_cluster(&self, operation: Operation) -> bool {
+        self.may(operation, ResourceType::Cluster, CLUSTER_RESOURCE)
+    }
+
+    pub(crate) fn sees_topic(&self, name: &str) -> bool {
+        self.may(Operation::Describe, ResourceType::Topic, name)
+    }
+
+    pub(crate) fn sees_topic_or_id(&self, name: &str, id: Uuid) -> bool {
+        (self.name_of(name, id)).is_ok_and(|name| self.sees_topic(name))
+    }
+
+    pub(crate) fn name_of<'n>(&'n self, name: &'n str, id: Uuid) -> Result<&'n str, ErrorCode> {
+        if id.is_nil() {
+            return Ok(name);
+        }
+        let topic = self.image.topic(TopicId(id));
+        topic.map(|it| &*it.name).ok_or(ErrorCode::UnknownTopicId)
+    }
+
+    /// Whether there can be a topic that it may write.
+    pub(crate) fn may_write_some_topic(&self) -> bool {
+        let writes = |name: &str| self.may(Operation::Write, ResourceType::Topic, name);
+        let names = |pattern| {
+            self.tables(ResourceType::Topic, pattern)
+                .flat_map(|it| it.keys())
+        };
+        // No rule names this one in full, so it stands for all that the prefix covers.
+        let under = |prefix: &String| writes(&format!("{prefix}\0"));
+        names(PatternType::Literal).any(|name| writes(name))
+            || names(PatternType::Prefixed).any(under)
+    }
+
+    /// What it may do with a resource, as a bit for the code of each operation.
+    pub(crate) fn operations(&self, resource: ResourceType, name: &str) -> i32 {
+        use Operation::*;
+        let all: &[Operation] = match resource {
+            ResourceType::Topic => &[Read, Write, Create, Delete, Alter],
+            ResourceType::Group => &[Read, Delete],
+            _ => &[Create, Alter, ClusterAction, IdempotentWrite],
+        };
+        let all = all.iter().chain(&[Describe, DescribeConfigs, AlterConfigs]);
+        let allowed = all.filter(|operation| self.may(**operation, resource, name));
+        allowed.map(|operation| 1 << operation.code()).sum()
+    }
+
+    fn applies(&self, rule: &Rule) -> bool {
+        rule.host == WILDCARD || rule.host == self.host
+    }
+
+    fn tables(
+        &self,
+        resource: ResourceType,
+        pattern: PatternType,
+    ) -> impl Iterator<Item = &'a RulesByName> + use<'a> {
+        let access = self.image.access();
+        let principals = [self.principal, EVERYONE].into_iter();
+        principals.filter_map(move |principal| access.rules(principal, (resource, pattern)))
+    }
+
+    fn rules(&self, resource: ResourceType, name: &str) -> impl Iterator<Item = &'a Rule> {
+        let literal = (self.tables(resource, PatternType::Literal))
+            .flat_map(move |table| [table.get(name), table.get(WILDCARD)]);
+        let prefixed = self.tables(resource, PatternType::Prefixed);
+        (literal.flatten().flatten()).chain(prefixed.flat_map(move |it| prefixes(it, name)))
+    }
+}
+
+fn implies(allowed: Operation, wanted: Operation) -> bool {
+    use Operation::*;
+    allowed == wanted
+        || matches!(
+            (allowed, wanted),
+            (All, _) | (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
+        )
+}
+
+/// The rules of every key that `name` starts with, without looking at most of the others.
+fn prefixes<'a>(table: &'a RulesByName, name: &str) -> impl Iterator<Item = &'a Rule> {
+    let mut bound = Bound::Included(name);
+    let matching = std::iter::from_fn(move || {
+        loop {
+            let (key, rules) = table
+                .range::<str, _>((Bound::Unbounded, bound))
+                .next_back()?;
+            let shared = key.bytes().zip(name.bytes()).take_while(|(a, b)| a == b);
+            let shared = &name[..name.floor_char_boundary(shared.count())];
+            if shared.len() == key.len() {
+                bound = Bound::Excluded(shared);
+                return Some(rules);
+            }
+            bound = Bound::Included(shared);
+        }
+    });
+    matching.flatten()
+}
