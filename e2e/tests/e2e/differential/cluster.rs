@@ -17,10 +17,9 @@ pub const SCENARIOS: &[Scenario] = scenarios![
     voters,
 ];
 
-/// Share groups, Streams groups, delegation tokens, telemetry and security.
+/// Share groups, Streams groups, delegation tokens, telemetry and UnregisterController.
 const LEFT_OUT: &[i64] = &[
-    17, 29, 30, 31, 36, 38, 39, 40, 41, 48, 49, 50, 51, 71, 72, 76, 77, 78, 79, 83, 84, 85, 86, 87,
-    88, 89, 90, 91, 92, 93, 94,
+    38, 39, 40, 41, 71, 72, 76, 77, 78, 79, 83, 84, 85, 86, 87, 88, 89, 90, 91, 92, 93, 94,
 ];
 
 /// Levels of what only one of the brokers has, and the lower levels that Kafka still supports.

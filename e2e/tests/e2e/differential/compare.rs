@@ -13,20 +13,25 @@ use super::session::{Exchange, NAME_PREFIX};
 /// Fields that tell the entries of a list apart. Kafka's order is mostly that of a hash table.
 const KEYS: &[&str] = &[
     "ApiKey",
+    "EntityType",
     "Feature",
     "GroupId",
     "Key",
     "MemberId",
+    "Mechanism",
     "Name",
+    "Operation",
     "Partition",
     "PartitionId",
     "PartitionIndex",
     "Index",
+    "PatternType",
     "ResourceType",
     "ResourceName",
     "Topic",
     "TopicName",
     "TransactionalId",
+    "User",
 ];
 /// Lists whose order means something.
 const ORDERED: &[&str] = &["Records", "Synonyms", "Headers", "RecordErrors"];

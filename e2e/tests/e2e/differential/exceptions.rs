@@ -37,6 +37,7 @@ pub const IGNORED: &[(&str, &str)] = &[
     ("*", "*.Configs[min.insync.replicas].ConfigSource"),
     ("*", "*.Configs[min.insync.replicas].Synonyms*"),
     // Prose, on success too.
+    ("CreateAcls", "Results*.ErrorMessage"),
     ("FindCoordinator", "ErrorMessage"),
     ("UpdateFeatures", "Results*.ErrorMessage"),
     // The two metadata logs hold different records.

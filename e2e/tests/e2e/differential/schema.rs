@@ -168,6 +168,7 @@ impl Field {
             (_, Some("null")) => Value::Null,
             ("string" | "bytes" | "records", text) => json!(text.unwrap_or("")),
             ("uuid", _) => json!(NO_ID),
+            ("float64", _) => json!(0.0),
             ("bool", text) => json!(text == Some("true")),
             (_, Some("0x7fffffff")) => json!(i32::MAX),
             (kind, text) if width(kind).is_some() => {
@@ -240,6 +241,7 @@ impl<'a> Codec<'a> {
         let is_blob = matches!(kind, "string" | "bytes" | "records");
         match (value, width(kind), kind.strip_prefix("[]")) {
             (Value::Number(n), Some(width), _) => out.put_int(n.as_i64().unwrap(), width),
+            (Value::Number(n), ..) if kind == "float64" => out.put_f64(n.as_f64().unwrap()),
             (Value::Bool(flag), ..) if kind == "bool" => out.put_u8(u8::from(*flag)),
             (Value::String(id), ..) if kind == "uuid" => out.extend(hex::decode(id).unwrap()),
             (Value::String(text), ..) if is_blob => {
@@ -297,6 +299,7 @@ impl<'a> Codec<'a> {
         match (kind, width(kind)) {
             ("uint16", _) => return Ok(json!(bytes.try_get_u16()?)),
             (_, Some(width)) => return Ok(json!(take(bytes, width)?.get_int(width))),
+            ("float64", _) => return Ok(json!(bytes.try_get_f64()?)),
             ("bool", _) => return Ok(json!(bytes.try_get_u8()? != 0)),
             ("uuid", _) => return Ok(json!(hex::encode(take(bytes, 16)?))),
             ("string" | "bytes" | "records", _) => {}
