@@ -11,6 +11,7 @@ mod message;
 mod peers;
 mod progress;
 mod repair;
+mod restore;
 mod roles;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

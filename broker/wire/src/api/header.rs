@@ -3,12 +3,12 @@
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{ApiKey, DecodeError, PRIVATE_KEY, versions};
+use super::{ApiKey, DecodeError, PRIVATE_KEYS, versions};
 use crate::fields::Reader;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// One of Kafka's keys, or [`PRIVATE_KEY`].
+    /// One of Kafka's keys, or [`PRIVATE_KEYS`].
     pub key: i16,
     pub version: i16,
     pub correlation_id: i32,
@@ -32,7 +32,7 @@ impl Header {
             client_id: fields.nullable_string()?.unwrap_or_default(),
         };
         match header.api() {
-            None if key == PRIVATE_KEY => {}
+            None if PRIVATE_KEYS.contains(&key) => {}
             None => return Err(DecodeError::UnknownKey(key)),
             Some(_) if header.is_newer_api_versions() => {}
             Some(api) if !versions(api).contains(&version) => {
@@ -43,7 +43,7 @@ impl Header {
         Ok(header)
     }
 
-    /// `None` for [`PRIVATE_KEY`].
+    /// `None` for [`PRIVATE_KEYS`].
     pub fn api(&self) -> Option<ApiKey> {
         ApiKey::try_from(self.key).ok()
     }

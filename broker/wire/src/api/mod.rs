@@ -19,8 +19,9 @@ use crate::fields::Writer;
 use crate::{ErrorCode, Payload};
 use metered::Metered;
 
-/// The key of Ottla's own calls. They have the plain headers, without tagged fields.
-pub const PRIVATE_KEY: i16 = 10_000;
+/// The keys of Ottla's own calls: the controller's, and a broker's for backups. They have the plain
+/// headers, without tagged fields.
+pub const PRIVATE_KEYS: [i16; 2] = [10_000, 10_001];
 /// The most elements that one array in a request may have. It also bounds the partitions in all of
 /// a Produce or Fetch request.
 pub const MAX_ELEMENTS: usize = 250_000;

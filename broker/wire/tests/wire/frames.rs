@@ -64,7 +64,7 @@ fn unknown_keys_are_refused_but_ottlas_own_is_not() {
         Header::parse(&mut framed(&with_key(4))),
         Err(DecodeError::UnknownKey(4))
     );
-    let own = with_key(api::PRIVATE_KEY);
+    let own = with_key(api::PRIVATE_KEYS[0]);
     assert_eq!(Header::parse(&mut framed(&own)), Ok(own));
 }
 

@@ -1,0 +1,76 @@
+//! Calls to the brokers of a cluster.
+
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::protocol::Encodable;
+use ottla_client::{Client, Connection, Options, check, text};
+use ottla_metadata::backup::{API_KEY, API_VERSION, Answer, Call, Step};
+use prost::Message;
+
+use crate::Result;
+
+/// How long a step is repeated while leadership moves.
+const PATIENCE: Duration = Duration::from_secs(120);
+const CORRELATION_ID_LEN: usize = 4;
+
+/// Where a cluster is reached. Each worker makes a client of its own from it.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub addresses: Vec<String>,
+    pub options: Options,
+}
+
+impl Cluster {
+    pub fn client(&self) -> Client {
+        Client::new(&self.addresses, self.options.clone())
+    }
+}
+
+/// Makes one call. After an error other than a refusal, the connection must not be used again.
+pub async fn call(connection: &mut Connection, session: u64, step: Step) -> Result<Answer> {
+    let address = connection.address().to_owned();
+    let malformed = |cause: String| ottla_client::Error::Malformed {
+        address: address.clone(),
+        cause,
+    };
+    let header = RequestHeader::default()
+        .with_request_api_key(API_KEY)
+        .with_request_api_version(API_VERSION);
+    let mut frame = BytesMut::new();
+    header
+        .encode(&mut frame, 1)
+        .map_err(|cause| malformed(cause.to_string()))?;
+    let call = Call {
+        session,
+        step: Some(step),
+    };
+    frame.reserve(call.encoded_len());
+    call.encode(&mut frame)
+        .map_err(|cause| malformed(cause.to_string()))?;
+    connection.send_frame(frame.freeze()).await?;
+    let reply = connection.read_frame().await?;
+    let body = reply.get(CORRELATION_ID_LEN..).unwrap_or_default();
+    let answer = Answer::decode(body).map_err(|cause| malformed(cause.to_string()))?;
+    check(
+        &address,
+        answer.error_code as i16,
+        Some(&text(&answer.error_message)),
+    )?;
+    Ok(answer)
+}
+
+/// Repeats a step that is safe to repeat, while the cluster is in motion.
+pub async fn patiently<T>(mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match step().await {
+            Err(error) if error.is_passing() && began.elapsed() < PATIENCE => {
+                tracing::debug!(%error, "trying again");
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
