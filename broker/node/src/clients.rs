@@ -12,7 +12,7 @@ use ottla_wire::{Moment, Payload};
 use rustc_hash::FxHashMap;
 
 use crate::Output;
-use crate::metrics::RequestMetrics;
+use crate::metrics::{ErrorPlace, RequestMetrics};
 use crate::security::Session;
 
 /// The most Produce requests of one connection that wait for their answers at once.
@@ -44,6 +44,7 @@ pub(crate) struct Connection {
 
 struct Slot {
     api: Option<ApiKey>,
+    error_place: Option<ErrorPlace>,
     started: Moment,
     deadline: Option<Moment>,
     /// Empty for a request that gets no reply.
@@ -57,7 +58,7 @@ pub(crate) struct Clients {
     deadlines: BTreeSet<(Moment, RequestId)>,
     /// Connections whose held request may be able to start.
     runnable: VecDeque<ConnId>,
-    metrics: RequestMetrics,
+    pub metrics: RequestMetrics,
     pub outputs: VecDeque<Output>,
 }
 
@@ -139,6 +140,7 @@ impl Clients {
         }) = self.connections.get(&id)
         {
             tracing::info!(%remote, %listener, cause = cause.to_string(), "closing a connection");
+            self.metrics.count_dropped();
             self.close_quietly(id);
         }
     }
@@ -216,6 +218,7 @@ impl Clients {
         let sequence = connection.first_sequence + connection.slots.len() as u64;
         connection.slots.push_back(Slot {
             api: header.api(),
+            error_place: ErrorPlace::of(header),
             started: now,
             deadline: None,
             answer: None,
@@ -270,6 +273,9 @@ impl Clients {
         let Some(slot) = connection.slot(request) else {
             return;
         };
+        if let Some((api, place)) = slot.api.zip(slot.error_place) {
+            self.metrics.count_error(api, place.read(&answer));
+        }
         slot.answer = Some(answer);
         if let Some(deadline) = slot.deadline.take() {
             self.deadlines.remove(&(deadline, request));

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use kafka_protocol::protocol::StrBytes;
 use ottla_log::{LogId, Lookup, Read, ReadError, Slice, Ticket};
 use ottla_metadata::access::Operation;
-use ottla_wire::api::Header;
+use ottla_wire::api::{ApiKey, Header};
 use ottla_wire::fetch::{self, Bounds, Outcome};
 use ottla_wire::{
     BatchHeader, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Payload, Topic,
@@ -482,6 +482,9 @@ impl Node {
                 .sent_bytes
                 .inc_by(outcome.records.len() as u64);
         }
+        self.clients
+            .metrics
+            .count_error(ApiKey::Fetch, outcome.error);
         let named = (&entry.topic, outcome.index);
         outcome.leader = self.leader_hint(request, named, outcome.error, &mut reply.endpoints);
         match reply

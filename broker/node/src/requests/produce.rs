@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use ottla_log::Origin;
 use ottla_metadata::access::Operation;
-use ottla_wire::api::Header;
+use ottla_wire::api::{ApiKey, Header};
 use ottla_wire::produce::{self, Outcome};
 use ottla_wire::{
     BatchHeader, ErrorCode, LeaderEpoch, Offset, PartitionId, Payload, Refusal, Rules,
@@ -322,6 +322,7 @@ impl Node {
                     if !is_settled {
                         outcome = Outcome::error(outcome.index, ErrorCode::RequestTimedOut);
                     }
+                    (self.clients.metrics).count_error(ApiKey::Produce, outcome.code());
                     let named = (&topic, outcome.index);
                     outcome.leader =
                         self.leader_hint(request, named, outcome.code(), &mut reply.endpoints);
