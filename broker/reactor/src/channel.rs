@@ -51,6 +51,10 @@ impl Channel {
         self.incoming.has_frame()
     }
 
+    pub fn awaited(&self) -> Option<usize> {
+        self.incoming.awaited()
+    }
+
     pub fn next_frame(&mut self) -> Option<BytesMut> {
         self.incoming.next_frame()
     }
@@ -83,6 +87,10 @@ impl Channel {
 
     pub fn unsent(&self) -> usize {
         self.outgoing.len() + usize::from(self.tls.as_ref().is_some_and(|tls| tls.wants_write()))
+    }
+
+    pub fn unsent_memory(&self) -> usize {
+        self.outgoing.memory()
     }
 
     /// Sends until nothing is left, and says so, or until the socket is full.

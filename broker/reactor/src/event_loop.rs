@@ -116,13 +116,18 @@ impl<'a> EventLoop<'a> {
                 return self.node.handle_control(now, message);
             }
             Mail::Command(Command::Stop) => return self.node.stop(now),
-            Mail::Command(Command::Client { listener, stream }) => {
-                let Ok(remote) = stream.peer_addr() else {
+            Mail::Command(Command::Client {
+                listener,
+                authentication,
+                stream,
+            }) => {
+                let Ok(remote) = stream.tcp.peer_addr() else {
                     return;
                 };
                 let id = self
                     .node
                     .handle_connect(now, listener, remote.ip().to_canonical());
+                self.node.handle_authentication(id, authentication);
                 (Party::Client(id), stream)
             }
             Mail::Command(Command::Peer { node, stream }) => {
@@ -130,10 +135,7 @@ impl<'a> EventLoop<'a> {
                 (Party::Peer(node), stream)
             }
         };
-        if let Err(error) = self
-            .sockets
-            .insert(party, stream.into(), self.poll.registry())
-        {
+        if let Err(error) = self.sockets.insert(party, stream, self.poll.registry()) {
             tracing::warn!(%error, "could not take a connection");
             self.handle_broken(now, party, &error);
         }
@@ -153,9 +155,11 @@ impl<'a> EventLoop<'a> {
         let mut budget = READ_BUDGET;
         match party {
             Party::Client(id) => {
-                let limit = self.node.settings().socket_request_max_bytes;
                 while self.node.accepts_requests(id)
-                    && let Some(frame) = self.sockets.next_frame(party, limit, &mut budget)?
+                    && let limit = self.node.frame_limit(id)
+                    && let Some(frame) =
+                        self.sockets
+                            .next_frame(now.moment, party, limit, &mut budget)?
                 {
                     self.node.handle_request(now, id, frame);
                 }
@@ -163,7 +167,7 @@ impl<'a> EventLoop<'a> {
             Party::Peer(node) => {
                 while let Some(frame) =
                     self.sockets
-                        .next_frame(party, PEER_FRAME_LIMIT, &mut budget)?
+                        .next_frame(now.moment, party, PEER_FRAME_LIMIT, &mut budget)?
                 {
                     self.node.handle_peer_frame(now, node, frame.freeze());
                 }
@@ -210,9 +214,15 @@ impl<'a> EventLoop<'a> {
                 Output::Stopped(result) => outcome = Some(result),
             }
         }
-        for (party, error) in self.sockets.flush() {
+        let mut broken = self.sockets.flush();
+        broken.extend(
+            self.sockets
+                .police(now.moment, self.node.store().is_backlogged()),
+        );
+        for (party, error) in broken {
             self.handle_broken(now, party, &error);
         }
+        self.sockets.grant_room(now.moment);
         outcome
     }
 

@@ -1,30 +1,30 @@
 //! How other threads start the data thread and talk to it.
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use mio::{Poll, Waker};
 use ottla_log::{Done, Store};
 use ottla_metadata::{FromNode, ToNode};
-use ottla_node::NodeConfig;
+use ottla_node::{Authentication, NodeConfig};
 use ottla_wire::NodeId;
 
-use crate::Clock;
 use crate::event_loop::{EventLoop, MAILBOX};
+use crate::{Clock, Stream};
 
 #[derive(Debug)]
 pub enum Command {
     /// A connection that speaks Kafka's protocol.
     Client {
         listener: Arc<str>,
-        stream: TcpStream,
+        authentication: Authentication,
+        stream: Stream,
     },
     /// A replication link, after its hello. It replaces any earlier link to that node.
     Peer {
         node: NodeId,
-        stream: TcpStream,
+        stream: Stream,
     },
     Control(ToNode),
     /// Close the logs and end with [`Event::Stopped`].

@@ -35,6 +35,11 @@ impl Incoming {
         !self.frames.is_empty()
     }
 
+    /// The length of the frame that is being received, if any.
+    pub fn awaited(&self) -> Option<usize> {
+        self.partial.as_ref().map(Vec::capacity)
+    }
+
     pub fn next_frame(&mut self) -> Option<BytesMut> {
         self.frames.pop_front()
     }

@@ -9,6 +9,7 @@ mod clock;
 mod event_loop;
 mod handle;
 mod incoming;
+mod intake;
 mod outgoing;
 mod sockets;
 mod workers;

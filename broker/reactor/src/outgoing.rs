@@ -24,6 +24,15 @@ impl Outgoing {
         self.len
     }
 
+    /// Its length, less the file ranges.
+    pub fn memory(&self) -> usize {
+        let in_memory = self
+            .chunks
+            .iter()
+            .filter(|chunk| matches!(chunk, Chunk::Bytes(_)));
+        in_memory.map(Chunk::len).sum()
+    }
+
     pub fn push(&mut self, payload: Payload) {
         self.len += payload.len();
         self.chunks.extend(payload);

@@ -2,27 +2,42 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use mio::event::Event;
 use mio::{Interest, Registry, Token};
 use ottla_node::ConnId;
-use ottla_wire::{NodeId, Payload};
+use ottla_wire::{Moment, NodeId, Payload};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use crate::channel::{Channel, Stream};
+use crate::intake::Intake;
 
 const SCRATCH_BYTES: usize = 64 << 10;
 /// A client with this much unsent is not read, so one that never reads costs no more than that and
 /// one reply.
 const UNSENT_LIMIT: usize = 256 << 10;
+/// Above this much memory in replies to all clients, those that have stopped reading are closed.
+const ALL_UNSENT_LIMIT: usize = 128 << 20;
+const STUCK_ROUNDS: u32 = 3;
+const POLICE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Who is at the other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Party {
     Client(ConnId),
     Peer(NodeId),
+}
+
+/// Where a client's frame of more than one read stands with the [`Intake`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Large {
+    None,
+    Asked,
+    /// It keeps its room until the node is ready for another request.
+    Delivered,
 }
 
 struct Socket {
@@ -35,6 +50,26 @@ struct Socket {
     is_writable: bool,
     in_ready: bool,
     in_unsent: bool,
+    large: Large,
+    /// Rounds of policing since it last took any of what it is being sent.
+    stuck_rounds: u32,
+}
+
+impl Socket {
+    /// Whether more of the frame under way may be read. If it needs room, this asks for it.
+    fn has_room(&mut self, now: Moment, intake: &mut Intake) -> bool {
+        let large = self
+            .channel
+            .awaited()
+            .filter(|bytes| *bytes > SCRATCH_BYTES);
+        let (Party::Client(id), Some(bytes)) = (self.party, large) else {
+            return true;
+        };
+        if std::mem::replace(&mut self.large, Large::Asked) == Large::None {
+            intake.ask(now, id, bytes);
+        }
+        intake.holds(id)
+    }
 }
 
 pub(crate) struct Sockets {
@@ -44,6 +79,8 @@ pub(crate) struct Sockets {
     ready: VecDeque<Party>,
     unsent: Vec<Party>,
     scratch: Vec<u8>,
+    intake: Intake,
+    next_policing: Moment,
 }
 
 impl Sockets {
@@ -54,6 +91,8 @@ impl Sockets {
             ready: VecDeque::new(),
             unsent: Vec::new(),
             scratch: vec![0; SCRATCH_BYTES],
+            intake: Intake::default(),
+            next_policing: Moment::default(),
         }
     }
 
@@ -75,6 +114,8 @@ impl Sockets {
             is_writable: true,
             in_ready: false,
             in_unsent: false,
+            large: Large::None,
+            stuck_rounds: 0,
         });
         self.resume(party);
         Ok(())
@@ -83,7 +124,11 @@ impl Sockets {
     /// Closes the socket, after one try at sending what it has left.
     pub fn remove(&mut self, party: Party) {
         if let Some(key) = self.keys.remove(&party) {
-            self.sockets.remove(key).channel.close(&mut self.scratch);
+            let socket = self.sockets.remove(key);
+            if let (Party::Client(id), Large::Asked | Large::Delivered) = (party, socket.large) {
+                self.intake.release(id);
+            }
+            socket.channel.close(&mut self.scratch);
         }
     }
 
@@ -108,7 +153,9 @@ impl Sockets {
     /// Gives the socket a turn at being read, if it may have anything.
     pub fn resume(&mut self, party: Party) {
         if let Some(socket) = self.get(party)
-            && (socket.is_readable || socket.channel.has_frame())
+            && (socket.is_readable
+                || socket.channel.has_frame()
+                || socket.large == Large::Delivered)
             && !std::mem::replace(&mut socket.in_ready, true)
         {
             self.ready.push_back(party);
@@ -131,6 +178,7 @@ impl Sockets {
     /// the budget runs out the socket is put back for the next turn.
     pub fn next_frame(
         &mut self,
+        now: Moment,
         party: Party,
         limit: usize,
         budget: &mut usize,
@@ -138,10 +186,19 @@ impl Sockets {
         let Some(socket) = self.keys.get(&party).map(|key| &mut self.sockets[*key]) else {
             return Ok(None);
         };
-        if matches!(party, Party::Client(_)) && socket.channel.unsent() > UNSENT_LIMIT {
-            return Ok(None);
+        if let Party::Client(id) = party {
+            if socket.large == Large::Delivered {
+                socket.large = Large::None;
+                self.intake.release(id);
+            }
+            if socket.channel.unsent() > UNSENT_LIMIT {
+                return Ok(None);
+            }
         }
         while !socket.channel.has_frame() && socket.is_readable && *budget > 0 {
+            if !socket.has_room(now, &mut self.intake) {
+                return Ok(None);
+            }
             let received = socket.channel.receive(&mut self.scratch, limit)?;
             socket.is_readable = !received.drained || (socket.is_ending && received.bytes > 0);
             *budget = budget.saturating_sub(received.bytes);
@@ -149,8 +206,52 @@ impl Sockets {
         let frame = socket.channel.next_frame();
         if frame.is_none() {
             self.resume(party);
+        } else if socket.large == Large::Asked {
+            socket.large = Large::Delivered;
         }
         Ok(frame)
+    }
+
+    /// Lets the clients whose large requests now have room be read.
+    pub fn grant_room(&mut self, now: Moment) {
+        while let Some(id) = self.intake.grant(now) {
+            self.resume(Party::Client(id));
+        }
+    }
+
+    /// The clients to close because they tie up memory that others need. While the node is behind,
+    /// a request that keeps its room is not the client's fault.
+    pub fn police(&mut self, now: Moment, is_node_behind: bool) -> Vec<(Party, io::Error)> {
+        if now < self.next_policing {
+            return Vec::new();
+        }
+        self.next_policing = now + POLICE_INTERVAL;
+        let offence = |party, what| (party, io::Error::new(io::ErrorKind::InvalidData, what));
+        let slow = self.intake.overdue(now).filter(|_| !is_node_behind);
+        let slow = slow.map(|id| offence(Party::Client(id), "it sends a large request too slowly"));
+        let mut offenders: Vec<_> = slow.collect();
+
+        let is_owed = |socket: &&mut Socket| {
+            matches!(socket.party, Party::Client(_)) && socket.channel.unsent() > 0
+        };
+        let owed: Vec<_> = self
+            .sockets
+            .iter_mut()
+            .map(|(_, socket)| socket)
+            .filter(is_owed)
+            .collect();
+        let mut unsent: usize = owed
+            .iter()
+            .map(|socket| socket.channel.unsent_memory())
+            .sum();
+        for socket in owed {
+            socket.stuck_rounds += 1;
+            if socket.stuck_rounds > STUCK_ROUNDS && unsent > ALL_UNSENT_LIMIT {
+                unsent -= socket.channel.unsent_memory();
+                offenders.push(offence(socket.party, "it has stopped reading its replies"));
+            }
+        }
+        offenders
     }
 
     pub fn send(&mut self, party: Party, payload: Payload) {
@@ -173,6 +274,7 @@ impl Sockets {
             if !socket.is_writable {
                 continue;
             }
+            socket.stuck_rounds = 0;
             let was_paused = socket.channel.unsent() > UNSENT_LIMIT;
             match socket.channel.flush(&mut self.scratch) {
                 Ok(emptied) => socket.is_writable = emptied,
