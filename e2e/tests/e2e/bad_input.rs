@@ -130,7 +130,7 @@ async fn a_frame_that_makes_no_sense_closes_only_its_connection() -> Result<()> 
 
     assert_eq!(
         bystander
-            .call(&ApiVersionsRequest::default())
+            .call_at(0, &ApiVersionsRequest::default())
             .await?
             .error_code,
         0

@@ -3,7 +3,7 @@
 //! Those that need no broker are left out. The rest run in a network namespace of their own, since
 //! a few dial fixed ports.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use ottla_e2e::process::{Process, command};
 use ottla_e2e::programs::setup;
-use ottla_e2e::{Cluster, Plan, Product};
+use ottla_e2e::{Cluster, Plan};
 
 const ISOLATED: &str = "OTTLA_E2E_ISOLATED";
 const LIMIT: Duration = Duration::from_secs(20 * 60);
@@ -20,10 +20,25 @@ const LIMIT: Duration = Duration::from_secs(20 * 60);
 /// Files of tests for features that Ottla leaves out.
 const LEFT_OUT: [&str; 2] = ["share_", "telemetry"];
 
-/// The suite's scenarios, each with its tests' numbers (or all), and whether topics auto-create.
-const SCENARIOS: [(&str, Option<&[&str]>, bool); 2] = [
-    ("default", None, true),
-    ("noautocreate", Some(&["0045", "0107", "0111"]), false),
+/// One of the suite's kinds of cluster.
+struct Scenario {
+    name: &'static str,
+    auto_create: bool,
+    /// How the numbers of its tests begin.
+    numbers: &'static [&'static str],
+}
+
+const SCENARIOS: [Scenario; 2] = [
+    Scenario {
+        name: "default",
+        auto_create: true,
+        numbers: &["0"],
+    },
+    Scenario {
+        name: "noautocreate",
+        auto_create: false,
+        numbers: &["0045", "0107", "0111"],
+    },
 ];
 
 #[derive(Debug, clap::Args)]
@@ -39,46 +54,53 @@ pub struct Args {
     /// How many run at once. They mostly wait.
     #[arg(long, default_value_t = 6)]
     jobs: usize,
-    /// Run again on Kafka. By default its earlier results are used.
-    #[arg(long)]
-    refresh: bool,
 }
 
-/// Whether each test passed, and its log.
-type Verdicts = BTreeMap<String, (bool, PathBuf)>;
+/// How one file of tests went in one scenario.
+struct Run {
+    number: String,
+    succeeded: bool,
+    passed: BTreeSet<String>,
+    log: PathBuf,
+}
 
-pub async fn compare(ottla: Plan, args: &Args) -> Result<()> {
+/// Runs the suite on Ottla, and on Kafka those files that had a failure.
+pub async fn compare(plan: Plan, args: &Args) -> Result<()> {
     let suite = Suite {
         root: setup("librdkafka").await?,
         args,
     };
     if env::var_os(ISOLATED).is_none() {
         setup("kafka").await?;
-        return isolate(&ottla).await;
+        return isolate(&plan).await;
     }
-    let kafka = suite.run(Product::Kafka, Cluster::kafka(3).quiet()).await?;
-    let ottla = suite.run(Product::Ottla, ottla).await?;
-
-    let (passing, failing): (Vec<_>, Vec<_>) = kafka.iter().partition(|(_, (passed, _))| *passed);
-    println!("Not counted, as they fail on Kafka:");
-    failing
-        .iter()
-        .for_each(|(name, (_, log))| println!("  {name}: {}", log.display()));
-    println!("Failing on Ottla alone:");
-    let mut failures = 0;
-    for (name, _) in &passing {
-        match ottla.get(*name) {
-            Some((true, _)) => continue,
-            Some((false, log)) => println!("  {name}: {}", log.display()),
-            None => println!("  {name}: it did not finish"),
+    let (mut passed, mut worse) = (0, 0);
+    for scenario in &SCENARIOS {
+        let mut ours = suite
+            .run("ottla", plan.clone(), scenario, suite.numbers(scenario)?)
+            .await?;
+        passed += ours.iter().map(|run| run.passed.len()).sum::<usize>();
+        ours.retain(|run| !run.succeeded);
+        let failed = ours.iter().map(|run| run.number.clone()).collect();
+        let theirs = suite
+            .run("kafka", Cluster::kafka(3).quiet(), scenario, failed)
+            .await?;
+        for (ours, theirs) in ours.iter().zip(theirs) {
+            let is_worse = theirs.succeeded || !theirs.passed.is_subset(&ours.passed);
+            let verdict = if is_worse {
+                "FAILS on Ottla alone"
+            } else {
+                "fails on Kafka too"
+            };
+            println!("{} {verdict}: {}", ours.number, ours.log.display());
+            worse += usize::from(is_worse);
         }
-        failures += 1;
     }
-    println!(
-        "{} tests pass on Kafka, and {failures} of them fail on Ottla",
-        passing.len()
+    println!("{passed} tests pass on Ottla");
+    ensure!(
+        worse == 0 && passed > 0,
+        "{worse} files of tests do better on Kafka"
     );
-    ensure!(failures == 0 && !passing.is_empty());
     Ok(())
 }
 
@@ -107,99 +129,94 @@ struct Suite<'a> {
 }
 
 impl Suite<'_> {
-    async fn run(&self, product: Product, plan: Plan) -> Result<Verdicts> {
-        let mut verdicts = Verdicts::new();
-        for (scenario, only, auto_create) in SCENARIOS {
-            let dir = self.root.join(format!(
-                "logs/{product:?}/{}/{scenario}",
-                self.args.protocol
-            ));
-            fs::create_dir_all(&dir)?;
-            let mut numbers = self.numbers()?;
-            numbers.retain(|number| only.is_none_or(|only| only.contains(&number.as_str())));
-            let reuse = product == Product::Kafka && !self.args.refresh;
-            let due: Vec<_> = numbers
-                .iter()
-                .filter(|n| !(reuse && dir.join(n).exists()))
-                .collect();
-            if !due.is_empty() {
-                let plan = plan.clone().set("num.partitions", 4);
-                let mut cluster = plan
-                    .set("auto.create.topics.enable", auto_create)
-                    .start()
-                    .await?;
-                let runs = stream::iter(due).map(|n| self.run_file(&cluster, scenario, n, &dir));
-                runs.buffer_unordered(self.args.jobs)
-                    .try_collect::<()>()
-                    .await?;
-                cluster.check_running()?;
-            }
-            for log in numbers.iter().map(|number| dir.join(number)) {
-                let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
-                let results = text.lines().filter_map(summary_row);
-                verdicts.extend(results.map(|(name, passed)| (name, (passed, log.clone()))));
-            }
-        }
-        Ok(verdicts)
-    }
-
     /// Tests are in files such as `0030-offset_commit.c`.
-    fn numbers(&self) -> Result<BTreeSet<String>> {
+    fn numbers(&self, scenario: &Scenario) -> Result<BTreeSet<String>> {
         let mut numbers = BTreeSet::new();
         for entry in fs::read_dir(self.root.join("tests"))? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             let number = name.split('-').next().unwrap_or_default().to_owned();
             let asked = self.args.tests.is_empty() || self.args.tests.contains(&number);
-            if asked && name.starts_with('0') && !LEFT_OUT.iter().any(|word| name.contains(word)) {
+            let belongs = scenario
+                .numbers
+                .iter()
+                .any(|start| number.starts_with(start));
+            if asked && belongs && !LEFT_OUT.iter().any(|word| name.contains(word)) {
                 numbers.insert(number);
             }
         }
         Ok(numbers)
     }
 
-    /// Each file has a process of its own, because a test that times out aborts its runner.
-    async fn run_file(
+    /// Returns the runs in the order of their numbers.
+    async fn run(
         &self,
-        on: &Cluster,
-        scenario: &str,
-        number: &str,
-        logs: &Path,
-    ) -> Result<()> {
-        let config = on.dir().join(format!("{number}.conf"));
-        fs::write(
-            &config,
-            format!("metadata.broker.list={}\n", on.bootstrap()),
-        )?;
+        side: &str,
+        plan: Plan,
+        scenario: &Scenario,
+        numbers: BTreeSet<String>,
+    ) -> Result<Vec<Run>> {
+        if numbers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let logs = self.root.join(format!(
+            "logs/{side}-{}-{}",
+            self.args.protocol, scenario.name
+        ));
+        fs::create_dir_all(&logs)?;
+        eprintln!(
+            "Running {} files of tests, with logs in {}",
+            numbers.len(),
+            logs.display()
+        );
+        let plan = plan.set("auto.create.topics.enable", scenario.auto_create);
+        let mut cluster = plan.set("num.partitions", 4).start().await?;
+        let config = format!("metadata.broker.list={}\n", cluster.bootstrap());
+        fs::write(logs.join("test.conf"), config)?;
+        let runs = stream::iter(numbers).map(|number| self.run_file(scenario, number, &logs));
+        let mut runs: Vec<_> = runs.buffer_unordered(self.args.jobs).try_collect().await?;
+        cluster.check_running()?;
+        runs.sort_by(|a, b| a.number.cmp(&b.number));
+        Ok(runs)
+    }
+
+    /// Each file has a process of its own, because a test that times out aborts its runner.
+    async fn run_file(&self, scenario: &Scenario, number: String, logs: &Path) -> Result<Run> {
         let mut runner = command(self.root.join("tests/test-runner"));
-        runner.args(["-L", "-p1", "-V", "4.4.0", "-s", scenario, number]);
+        runner
+            .args(["-L", "-p1", "-V", "4.4.0", "-s", scenario.name])
+            .env("TESTS", &number);
         runner
             .current_dir(self.root.join("tests"))
             .env_remove("KAFKA_PATH");
-        runner
-            .env("LD_LIBRARY_PATH", "../src:../src-cpp")
-            .env("RDKAFKA_TEST_CONF", config);
+        runner.env("LD_LIBRARY_PATH", "../src:../src-cpp");
+        runner.env("RDKAFKA_TEST_CONF", logs.join("test.conf"));
         runner.env("TEST_CONSUMER_GROUP_PROTOCOL", &self.args.protocol);
         // This triples its timeouts, which assume that it has the machine to itself.
         runner.env("CI", "true");
-        let unfinished = logs.join(number).with_extension("running");
-        fs::write(&unfinished, "")?;
-        let status = Process::spawn(&mut runner, &unfinished)?
+        let log = logs.join(&number);
+        fs::write(&log, "")?;
+        let mut runner = Process::spawn(&mut runner, &log)?;
+        let succeeded = runner
             .wait_up_to(LIMIT)
-            .await;
-        if !status.is_ok_and(|status| status.success()) {
-            eprintln!("{} failed", logs.join(number).display());
-        }
-        Ok(fs::rename(unfinished, logs.join(number))?)
+            .await
+            .is_ok_and(|status| status.success());
+        let passed = runner.output()?.lines().filter_map(passed_test).collect();
+        Ok(Run {
+            number,
+            succeeded,
+            passed,
+            log,
+        })
     }
 }
 
-/// Reads a line such as `| 0030_offset_commit |  PASSED | 31.2s |`, which has colour codes in it.
-fn summary_row(line: &str) -> Option<(String, bool)> {
-    let mut cells = line.split('|').skip(1).map(str::trim);
-    let name = cells.next().filter(|name| name.starts_with('0'))?;
-    match cells.next()? {
-        "PASSED" => Some((name.to_owned(), true)),
-        "FAILED" | "RUNNING" => Some((name.to_owned(), false)),
-        _ => None,
-    }
+/// Reads the line that ends a test, which is printed even if a later test aborts the runner.
+fn passed_test(line: &str) -> Option<String> {
+    Some(
+        line.split_once("=== Test ")?
+            .1
+            .split_once(" PASSED ===")?
+            .0
+            .to_owned(),
+    )
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ottla_e2e::process::{Process, command, run, tail};
 use ottla_e2e::programs::{SHORT_LIVED_JVM, java};
-use ottla_e2e::{Cluster, Driver, Load, eventually};
+use ottla_e2e::{Cluster, Driver, Load};
 
 const SOURCE: &str = "numbers";
 const TARGET: &str = "results";
@@ -22,6 +22,7 @@ pub async fn avro(cluster: Cluster) -> Result<()> {
 
 pub async fn streams(mut cluster: Cluster) -> Result<()> {
     let load = feed(&cluster).await?;
+    let results = Results::follow(&cluster)?;
     let mut counts = java(&SHORT_LIVED_JVM, &["kafka", "java"], "Counts").await?;
     counts
         .args([&cluster.bootstrap(), SOURCE, TARGET])
@@ -29,14 +30,14 @@ pub async fn streams(mut cluster: Cluster) -> Result<()> {
     let log = cluster.dir().join("streams.log");
     for id in cluster.ids() {
         let mut app = Process::spawn(&mut counts, &log)?;
-        survive_a_broker(&mut cluster, &mut app, id).await?;
+        results.outlast(&mut cluster, id, &mut app).await?;
         drop(app);
     }
     let mut app = Process::spawn(&mut counts, &log)?;
     let written = load.finish().await?.written();
 
     let mut reached = BTreeMap::<String, u64>::new();
-    for line in results(&cluster, &mut app, written).await? {
+    for line in results.at_least(written, &mut app).await? {
         let (digit, count) = line.split_once(' ').context("a result has a key")?;
         let before = reached
             .insert(digit.to_owned(), count.parse()?)
@@ -58,6 +59,7 @@ pub async fn streams(mut cluster: Cluster) -> Result<()> {
 
 pub async fn flink(mut cluster: Cluster) -> Result<()> {
     let load = feed(&cluster).await?;
+    let results = Results::follow(&cluster)?;
     let (bootstrap, dir) = (cluster.bootstrap(), cluster.dir().to_owned());
     let start = async |life: &str, resume: Option<PathBuf>| {
         let mut job = java(&SHORT_LIVED_JVM, &["flink"], "Copy").await?;
@@ -67,13 +69,13 @@ pub async fn flink(mut cluster: Cluster) -> Result<()> {
         Process::spawn(&mut job, &dir.join("flink.log"))
     };
     let mut job = start("first", None).await?;
-    survive_a_broker(&mut cluster, &mut job, 1).await?;
+    results.outlast(&mut cluster, 1, &mut job).await?;
     drop(job);
     let mut job = start("second", Some(last_checkpoint(&dir.join("first"))?)).await?;
-    survive_a_broker(&mut cluster, &mut job, 2).await?;
+    results.outlast(&mut cluster, 2, &mut job).await?;
     let written = load.finish().await?.written();
 
-    let copied = results(&cluster, &mut job, written).await?;
+    let copied = results.at_least(written, &mut job).await?;
     let mut copied = copied
         .iter()
         .map(|line| line.trim().parse())
@@ -120,46 +122,58 @@ async fn feed(cluster: &Cluster) -> Result<Load> {
     Load::start(cluster, Driver::Librdkafka, SOURCE).await
 }
 
-/// Kills a broker and starts it again. The application commits before, and while it is down.
-async fn survive_a_broker(cluster: &mut Cluster, app: &mut Process, id: i32) -> Result<()> {
-    progress(cluster, app).await?;
-    cluster.node_mut(id).kill()?;
-    progress(cluster, app).await?;
-    cluster.restart(id).await?;
-    cluster.wait_in_sync().await
+/// A reader of the committed results, which stays through every fault.
+struct Results {
+    kcat: Process,
 }
 
-async fn progress(cluster: &Cluster, app: &mut Process) -> Result<()> {
-    let so_far = results(cluster, app, 0).await?.len() as u64;
-    results(cluster, app, so_far + 1000).await.map(drop)
-}
+impl Results {
+    fn follow(cluster: &Cluster) -> Result<Self> {
+        let mut kcat = command("kcat");
+        kcat.args([
+            "-C",
+            "-q",
+            "-u",
+            "-E",
+            "-b",
+            &cluster.bootstrap(),
+            "-t",
+            TARGET,
+        ]);
+        kcat.args(["-f", "result %k %s\n"]);
+        Ok(Self {
+            kcat: Process::spawn(&mut kcat, &cluster.dir().join("results.log"))?,
+        })
+    }
 
-/// The committed results as `KEY VALUE`, once there are `count` or more.
-async fn results(cluster: &Cluster, app: &mut Process, count: u64) -> Result<Vec<String>> {
-    let mut kcat = command("kcat");
-    kcat.args([
-        "-C",
-        "-q",
-        "-e",
-        "-b",
-        &cluster.bootstrap(),
-        "-t",
-        TARGET,
-        "-f",
-        "%k %s\n",
-    ]);
-    eventually("results to be committed", async || {
-        if let Err(gone) = app.check_running() {
-            return Ok(Err(gone));
-        }
-        let lines: Vec<_> = run(&mut kcat).await?.lines().map(str::to_owned).collect();
-        let seen = lines.len() as u64;
-        ensure!(
-            seen >= count,
-            "{seen} of {count} are\n{}",
-            tail(&app.output()?)
-        );
-        Ok(Ok(lines))
-    })
-    .await?
+    /// Each result as `KEY VALUE`, once there are `count` or more.
+    async fn at_least(&self, count: u64, app: &mut Process) -> Result<Vec<String>> {
+        let read = || {
+            let output = self.kcat.output()?;
+            let lines = output.split_inclusive('\n');
+            let results = lines.filter_map(|line| line.strip_prefix("result ")?.strip_suffix('\n'));
+            anyhow::Ok(results.map(str::to_owned).collect::<Vec<_>>())
+        };
+        let enough = |log: &str| {
+            let seen = read()?.len() as u64;
+            ensure!(seen >= count, "{seen} of {count} are\n{}", tail(log));
+            Ok(())
+        };
+        app.watch("results to be committed", enough).await?;
+        read()
+    }
+
+    /// Kills a broker and starts it again. The application commits before, and while it is down.
+    async fn outlast(&self, cluster: &mut Cluster, id: i32, app: &mut Process) -> Result<()> {
+        self.progress(app).await?;
+        cluster.node_mut(id).kill()?;
+        self.progress(app).await?;
+        cluster.restart(id).await?;
+        cluster.wait_in_sync().await
+    }
+
+    async fn progress(&self, app: &mut Process) -> Result<()> {
+        let so_far = self.at_least(0, app).await?.len() as u64;
+        self.at_least(so_far + 3000, app).await.map(drop)
+    }
 }
