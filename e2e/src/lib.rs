@@ -2,6 +2,7 @@
 //!
 //! It drives Ottla only as a user can: through its command line, its ports and its files.
 
+mod certificates;
 mod cluster;
 mod drivers;
 mod load;
@@ -12,6 +13,7 @@ pub mod stored;
 mod volume;
 mod wait;
 
+pub use certificates::Authority;
 pub use cluster::{Cluster, Node, Plan, Product};
 pub use drivers::Driver;
 pub use load::{History, Load};

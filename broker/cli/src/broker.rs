@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ottla_metadata::Roles;
-use ottla_server::{Address, Broker, Config, Flags, Stop};
+use ottla_server::{Address, Broker, Config, Flags, ListenerFlags, Login, Stop};
 use ottla_wire::{ClusterId, NodeId};
 use tokio::sync::mpsc;
 
@@ -38,17 +38,32 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
     /// A port for Kafka clients; repeat it for more [default: plain=127.0.0.1:9092]
-    #[arg(long, value_name = "[NAME=]HOST:PORT", value_parser = pair::listener)]
+    #[arg(long, value_name = "[NAME=]HOST:PORT", value_parser = pair::of_listener::<Address>)]
     listen: Vec<(String, Address)>,
     /// Where clients reach a listener [default: where it listens]
-    #[arg(long, value_name = "[NAME=]HOST:PORT", value_parser = pair::listener)]
+    #[arg(long, value_name = "[NAME=]HOST:PORT", value_parser = pair::of_listener::<Address>)]
     advertise: Vec<(String, Address)>,
-    /// The port for other nodes; keep it on a trusted network
+    /// Encrypt a listener with tls.crt and tls.key in DIR, which are read again when they change
+    #[arg(long, value_name = "[NAME=]DIR", value_parser = pair::of_listener::<PathBuf>)]
+    tls: Vec<(String, PathBuf)>,
+    /// How a listener's clients log in: scram, tls, or none, which allows everything
+    #[arg(long, value_name = "[NAME=]KIND", value_parser = pair::of_listener::<Login>)]
+    authentication: Vec<(String, Login)>,
+    /// The CAs that sign a listener's client certificates, in PEM
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = pair::of_listener::<PathBuf>)]
+    client_ca: Vec<(String, PathBuf)>,
+    /// The port for other nodes and the operator
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9093")]
     peer_listen: Address,
     /// Where other nodes reach the peer port [default: this node's seed, else --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
     peer_advertise: Option<Address>,
+    /// Demand mutual TLS on the peer port, with tls.crt, tls.key and ca.crt in DIR
+    #[arg(long, value_name = "DIR")]
+    peer_tls: Option<PathBuf>,
+    /// Allow a peer port without TLS off loopback; whoever reaches it controls the cluster
+    #[arg(long, conflicts_with = "peer_tls")]
+    insecure_peer_port: bool,
     /// The port for /metrics, /livez and /readyz
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9644")]
     http_listen: Address,
@@ -116,10 +131,17 @@ impl Args {
         Ok(Flags {
             node,
             data_dir: self.data_dir,
-            listen: self.listen,
-            advertise: self.advertise,
+            listeners: ListenerFlags {
+                listen: self.listen,
+                advertise: self.advertise,
+                tls: self.tls,
+                client_ca: self.client_ca,
+                authentication: self.authentication,
+            },
             peer_listen: self.peer_listen,
             peer_advertise: self.peer_advertise,
+            peer_tls: self.peer_tls,
+            insecure_peer_port: self.insecure_peer_port,
             http_listen: self.http_listen,
             seeds: self.seeds,
             cluster: self.cluster_id,

@@ -1,11 +1,16 @@
 //! The flags that every command on a running cluster takes.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ottla_client::{Client, Error, Options};
 use ottla_server::Address;
+use ottla_sidecar::Cluster;
+use ottla_tls::Live;
 use ottla_wire::ErrorCode;
 
+use crate::BadUsage;
+use crate::properties::Properties;
 use crate::report::Format;
 
 const DEFAULT_PORT: u16 = 9092;
@@ -25,9 +30,15 @@ pub struct Connect {
     )]
     #[arg(value_name = "HOST:PORT,...", value_delimiter = ',')]
     bootstrap: Vec<Address>,
-    /// A node's peer port, to use when there is no --bootstrap
+    /// A client.properties with TLS and login settings, in Java's names or librdkafka's
+    #[arg(long, global = true, env = "OTTLA_COMMAND_CONFIG", value_name = "FILE")]
+    command_config: Option<PathBuf>,
+    /// A node's peer port, to use when there is neither of the above
     #[arg(long, global = true, env = "OTTLA_PEER", value_name = "HOST:PORT")]
     peer: Option<Address>,
+    /// Where tls.crt, tls.key and ca.crt for the peer port are
+    #[arg(long, global = true, env = "OTTLA_PEER_TLS", value_name = "DIR")]
+    peer_tls: Option<PathBuf>,
     /// Tables for people, or JSON for scripts
     #[arg(
         long,
@@ -40,18 +51,59 @@ pub struct Connect {
 }
 
 impl Connect {
-    pub fn client(&self) -> Client {
-        let (addresses, peer_port) = match (&self.bootstrap[..], &self.peer) {
-            ([], Some(peer)) => (vec![peer.clone()], true),
-            ([], None) => (vec![Address::loopback(DEFAULT_PORT)], false),
-            (given, _) => (given.to_vec(), false),
-        };
-        let options = Options {
-            peer_port,
-            ..Options::default()
-        };
-        Client::new(addresses.iter().map(Address::to_string), options)
+    pub fn client(&self) -> Result<Client, BadUsage> {
+        Ok(self.cluster()?.client())
     }
+
+    pub fn cluster(&self) -> Result<Cluster, BadUsage> {
+        let bad = |what: String| move |error| BadUsage(format!("{what}: {error:#}"));
+        let (mut addresses, options) = match (&self.command_config, &self.peer) {
+            (Some(path), _) => from_properties(path).map_err(bad(format!("{path:?}")))?,
+            (None, Some(peer)) if self.bootstrap.is_empty() => {
+                let options = self.peer_options().map_err(bad("--peer-tls".to_owned()))?;
+                (vec![peer.clone()], options)
+            }
+            (None, _) => Default::default(),
+        };
+        if !self.bootstrap.is_empty() {
+            addresses.clone_from(&self.bootstrap);
+        } else if addresses.is_empty() {
+            addresses.push(Address::loopback(DEFAULT_PORT));
+        }
+        let addresses = addresses.iter().map(Address::to_string).collect();
+        Ok(Cluster {
+            addresses,
+            options,
+            peer_tls: None,
+        })
+    }
+
+    fn peer_options(&self) -> anyhow::Result<Options> {
+        let tls = self.peer_tls.as_deref().map(Live::peer).transpose()?;
+        let tls = tls.map(|files| files.get().connector);
+        Ok(Options {
+            peer_port: true,
+            tls,
+            ..Options::default()
+        })
+    }
+}
+
+fn from_properties(path: &Path) -> anyhow::Result<(Vec<Address>, Options)> {
+    let file = Properties::read(path)?;
+    let addresses = file
+        .bootstrap()
+        .into_iter()
+        .flat_map(|list| list.split(','));
+    let options = Options {
+        tls: file.connector()?,
+        sasl: file.credentials()?,
+        ..Options::default()
+    };
+    Ok((
+        addresses.map(str::parse).collect::<Result<_, _>>()?,
+        options,
+    ))
 }
 
 /// Repeats a call that is safe to repeat, while it fails in a way that passes.

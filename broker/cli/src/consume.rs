@@ -101,7 +101,7 @@ struct Unread {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let (client, topic) = (&mut self.connect.client(), &self.topic);
+        let (client, topic) = (&mut self.connect.client()?, &self.topic);
         let mut unread = BTreeMap::new();
         for index in partitions(&client.topic(topic).await?, self.partition)? {
             let next = self

@@ -8,7 +8,9 @@ use anyhow::{Result, anyhow};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use ottla_metadata::Roles;
-use ottla_server::{Address, Broker, Config, DEFAULT_LISTENER, Error, Flags, Probe, Stop};
+use ottla_server::{
+    Address, Broker, Config, DEFAULT_LISTENER, Error, Flags, ListenerFlags, Probe, Stop,
+};
 use ottla_wire::NodeId;
 use tokio::sync::mpsc;
 
@@ -105,10 +107,14 @@ impl Args {
         Flags {
             node: NodeId(id.into()),
             data_dir: self.dir(id),
-            listen: vec![(DEFAULT_LISTENER.to_owned(), self.address(id, 0))],
-            advertise: Vec::new(),
+            listeners: ListenerFlags {
+                listen: vec![(DEFAULT_LISTENER.to_owned(), self.address(id, 0))],
+                ..ListenerFlags::default()
+            },
             peer_listen: self.address(id, 1),
             peer_advertise: None,
+            peer_tls: None,
+            insecure_peer_port: false,
             http_listen: self.address(id, 2),
             seeds: (1..=count.min(MAX_SEEDS)).map(seed).collect(),
             cluster: None,

@@ -44,7 +44,7 @@ enum Action {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let client = &mut self.connect.client();
+        let client = &mut self.connect.client()?;
         let report = match self.action {
             Action::List => {
                 let groups = retry(async || list(client).await).await?;

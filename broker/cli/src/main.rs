@@ -3,6 +3,8 @@
 //! It owns flags, signals, logs and what is printed. It reaches a running cluster only through
 //! `ottla-client`, as any other client would.
 
+mod acl;
+mod backup;
 mod broker;
 mod connect;
 mod consume;
@@ -13,12 +15,15 @@ mod moves;
 mod node;
 mod pair;
 mod produce;
+mod properties;
 mod quorum;
 mod report;
+mod sidecar;
 mod signals;
 mod status;
 mod terminal;
 mod topic;
+mod user;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -49,6 +54,8 @@ enum Command {
     Dev(dev::Args),
     /// Run one node of a cluster
     Broker(Box<broker::Args>),
+    /// Run beside a broker: watch its volume, scrub it, and back the cluster up
+    Sidecar(Box<sidecar::Args>),
     /// Say whether the cluster is healthy, and if not, why
     Status(status::Args),
     /// List, describe, create, change, delete and export topics
@@ -59,6 +66,10 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Manage users, their passwords and their quotas
+    User(user::Args),
+    /// Manage what users may do
+    Acl(acl::Args),
     /// Even out replicas, leaders and bytes over brokers and racks
     Rebalance(moves::RebalanceArgs),
     /// Move one partition's replicas, or list or cancel moves
@@ -67,6 +78,8 @@ enum Command {
     Quorum(quorum::Args),
     /// Take a node out of the cluster
     Node(node::Args),
+    /// Create, list, verify and restore backups
+    Backup(backup::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -76,11 +89,15 @@ impl Command {
         match self {
             Self::Dev(args) => args.run().await,
             Self::Broker(args) => args.run().await,
+            Self::Sidecar(args) => args.run().await,
+            Self::Backup(args) => args.run().await,
             Self::Status(args) => args.run().await,
             Self::Topic(args) => args.run().await,
             Self::Group(args) => args.run().await,
             Self::Produce(args) => args.run().await,
             Self::Consume(args) => args.run().await,
+            Self::User(args) => args.run().await,
+            Self::Acl(args) => args.run().await,
             Self::Rebalance(args) => args.run().await,
             Self::Reassign(args) => args.run().await,
             Self::Quorum(args) => args.run().await,

@@ -79,7 +79,7 @@ pub struct RebalanceArgs {
 
 impl RebalanceArgs {
     pub async fn run(self) -> Result<()> {
-        let client = &mut self.connect.client();
+        let client = &mut self.connect.client()?;
         let op = Op::Rebalance {
             empty: self.empty,
             dry_run: self.pace.dry_run,
@@ -123,7 +123,7 @@ pub struct ReassignArgs {
 
 impl ReassignArgs {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (&mut self.connect.client(), self.connect.output);
+        let (client, format) = (&mut self.connect.client()?, self.connect.output);
         let moves = match (self.topic.clone(), self.partition, self.replication_factor) {
             (Some(topic), Some(index), _) => vec![self.move_one(client, &topic, index).await?],
             (Some(topic), _, Some(factor)) => {

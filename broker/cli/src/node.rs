@@ -43,7 +43,7 @@ struct Target {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let client = &mut self.connect.client();
+        let client = &mut self.connect.client()?;
         let fields = match self.action {
             Action::Retire(Target { node }) => {
                 set_retiring(client, node, true).await?;

@@ -1,5 +1,7 @@
 //! Flag values of the form `NAME=VALUE`.
 
+use std::str::FromStr;
+
 use anyhow::{Context, Result};
 use ottla_server::{Address, DEFAULT_LISTENER, Id};
 use ottla_wire::NodeId;
@@ -9,9 +11,12 @@ pub fn setting(text: &str) -> Result<(String, String)> {
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
-pub fn listener(text: &str) -> Result<(String, Address)> {
-    let (name, address) = text.split_once('=').unwrap_or((DEFAULT_LISTENER, text));
-    Ok((name.to_owned(), address.parse()?))
+pub fn of_listener<T>(text: &str) -> Result<(String, T)>
+where
+    T: FromStr<Err: Into<anyhow::Error>>,
+{
+    let (name, value) = text.split_once('=').unwrap_or((DEFAULT_LISTENER, text));
+    Ok((name.to_owned(), value.parse().map_err(Into::into)?))
 }
 
 pub fn seed(text: &str) -> Result<(NodeId, Address)> {

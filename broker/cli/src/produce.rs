@@ -41,7 +41,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let mut producer = Producer::start(self.connect.client(), &self).await?;
+        let mut producer = Producer::start(self.connect.client()?, &self).await?;
         let fed = self.feed(&mut producer).await;
         let written = producer.written;
         fed.with_context(|| format!("stopped after {written} records"))?;

@@ -71,7 +71,7 @@ enum Action {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let client = &mut self.connect.client();
+        let client = &mut self.connect.client()?;
         let report = match self.action.unwrap_or(Action::Status) {
             Action::Status => describe(client).await?,
             Action::Resize { voters } => change(client, |status| resized(status, voters)).await?,

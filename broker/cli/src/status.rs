@@ -20,7 +20,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let mut client = self.connect.client();
+        let mut client = self.connect.client()?;
         client.any().await?;
         let no_controller = "a broker answers but the controller does not, so a majority of the \
                              voters may be down (`/readyz` on each node says what it waits for)";

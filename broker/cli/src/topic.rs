@@ -79,7 +79,7 @@ enum Action {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let client = &mut self.connect.client();
+        let client = &mut self.connect.client()?;
         let report = match self.action {
             Action::List { internal } => {
                 let topics = all(client).await?.into_iter();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
@@ -12,13 +12,14 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Ver
 use ottla_metadata::Refusal;
 use ottla_metadata::codec::Encoded;
 use ottla_metadata::ops::{self, Op, Outcome};
+use ottla_tls::{Connector, Stream};
 use ottla_wire::hello::Hello;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use crate::{Error, Result, check, text};
+use crate::{Credentials, Error, Result, check, text};
 
 /// The largest frame, in either direction. It is above Kafka's limit for a request, so that the
 /// broker is the one to refuse.
@@ -36,6 +37,8 @@ pub struct Options {
     pub timeout: Duration,
     /// Whether the addresses are of peer ports, which serve Kafka's protocol after a hello.
     pub peer_port: bool,
+    pub tls: Option<Connector>,
+    pub sasl: Option<Credentials>,
 }
 
 impl Default for Options {
@@ -45,6 +48,8 @@ impl Default for Options {
             connect_timeout: Duration::from_secs(5),
             timeout: Duration::from_secs(30),
             peer_port: false,
+            tls: None,
+            sasl: None,
         }
     }
 }
@@ -57,10 +62,12 @@ impl Default for Options {
 pub struct Connection {
     address: String,
     options: Options,
-    frames: Framed<TcpStream, LengthDelimitedCodec>,
+    frames: Framed<Stream, LengthDelimitedCodec>,
     versions: BTreeMap<i16, VersionRange>,
     correlation_id: i32,
     in_call: bool,
+    /// Halfway to when the broker stops honouring the login.
+    stale_at: Option<Instant>,
 }
 
 impl Connection {
@@ -75,7 +82,7 @@ impl Connection {
     }
 
     async fn negotiate(address: &str, options: &Options) -> Result<Self> {
-        let stream = dial(address, options.peer_port).await;
+        let stream = dial(address, options).await;
         let stream = stream.map_err(|cause| Error::Io {
             address: address.to_owned(),
             cause,
@@ -90,6 +97,7 @@ impl Connection {
             versions: BTreeMap::new(),
             correlation_id: 0,
             in_call: false,
+            stale_at: None,
         };
         let request = ApiVersionsRequest::default();
         let reply = connection.call_at(API_VERSIONS_VERSION, &request).await?;
@@ -100,6 +108,10 @@ impl Connection {
                 max: api.max_version,
             };
             connection.versions.insert(api.api_key, range);
+        }
+        if let Some(credentials) = &options.sasl {
+            let lifetime = credentials.log_in(&mut connection).await?;
+            connection.stale_at = lifetime.and_then(|it| Instant::now().checked_add(it / 2));
         }
         Ok(connection)
     }
@@ -131,8 +143,11 @@ impl Connection {
     /// Whether a call could succeed, as far as is known without making one.
     pub fn is_usable(&self) -> bool {
         // A broker never speaks first, so anything to read on an idle connection is its end.
-        let read = self.frames.get_ref().try_read(&mut [0]);
-        !self.in_call && read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        let read = ottla_tls::tcp(self.frames.get_ref()).try_read(&mut [0]);
+        let is_fresh = self.stale_at.is_none_or(|at| Instant::now() < at);
+        is_fresh
+            && !self.in_call
+            && read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
     /// Makes a call at the highest version that both ends know.
@@ -247,7 +262,9 @@ impl Connection {
 
     fn io(&self, cause: io::Error) -> Error {
         match cause.kind() {
-            io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => self.closed(),
+            io::ErrorKind::ConnectionReset
+            | io::ErrorKind::BrokenPipe
+            | io::ErrorKind::UnexpectedEof => self.closed(),
             io::ErrorKind::InvalidData => self.malformed(cause),
             _ => Error::Io {
                 address: self.address.clone(),
@@ -281,11 +298,16 @@ fn unencodable(cause: impl Display) -> Error {
     Error::Encode(format!("{cause:#}"))
 }
 
-async fn dial(address: &str, peer_port: bool) -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
-    if peer_port {
+async fn dial(address: &str, options: &Options) -> io::Result<Stream> {
+    let tcp = TcpStream::connect(address).await?;
+    tcp.set_nodelay(true)?;
+    let mut stream = match &options.tls {
+        Some(tls) => tls.connect(address, tcp).await?,
+        None => Stream::Left(tcp),
+    };
+    if options.peer_port {
         stream.write_all(&Hello::ADMIN.encode()).await?;
+        stream.flush().await?;
         let mut answer = [0; Hello::LEN];
         stream.read_exact(&mut answer).await?;
         if Hello::decode(&answer)

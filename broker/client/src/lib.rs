@@ -6,10 +6,12 @@
 //!
 //! It holds no state of a cluster, and does not batch, pipeline or join groups.
 
+mod access;
 mod client;
 mod connection;
 mod error;
 mod records;
+mod sasl;
 mod topics;
 
 pub use client::{Client, Coordinator};
@@ -17,6 +19,7 @@ pub use connection::{Connection, Options};
 pub use error::{Error, Result, check};
 use kafka_protocol::protocol::StrBytes;
 pub use records::{Isolation, Position};
+pub use sasl::{Credentials, Mechanism};
 pub use topics::{ConfigResource, NewTopic};
 
 /// `value` as any of the protocol's string types, such as `TopicName` or `GroupId`.

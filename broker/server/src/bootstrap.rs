@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryFutureExt};
 use ottla_quorum::{Member, Roster};
-use ottla_wire::hello::{Hello, Purpose};
+use ottla_wire::hello::Purpose;
 use ottla_wire::{ClusterId, NodeId};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
@@ -20,8 +20,9 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use crate::config::Discovery;
+use crate::greeter::Greeter;
 use crate::identity::{Founding, Identity};
-use crate::peers::{Backoff, greet};
+use crate::peers::Backoff;
 use crate::stage::Stage;
 use crate::{Address, Config, Problem};
 
@@ -62,15 +63,11 @@ impl Standing {
 /// What one seed said, or why it said nothing.
 type Answer = Result<(Member, Standing), String>;
 
-async fn ask(me: Member, node: NodeId, address: &Address) -> Answer {
-    let hello = Hello {
-        purpose: Purpose::Bootstrap,
-        cluster: None,
-        node: me.node,
-        disk: me.disk,
-    };
+async fn ask(greeter: &Greeter, node: NodeId, address: &Address) -> Answer {
     let asking = async {
-        let (stream, theirs) = greet(&address.to_string(), hello).await?;
+        let (stream, theirs) = greeter
+            .dial(&address.to_string(), Purpose::Bootstrap, None)
+            .await?;
         if theirs.node != node {
             return Err(io::Error::other(format!(
                 "node {} answers there",
@@ -93,9 +90,10 @@ async fn ask(me: Member, node: NodeId, address: &Address) -> Answer {
 }
 
 /// Asks the other seeds. Once one has a cluster, the slow ones get only a moment more.
-async fn ask_seeds(me: Member, discovery: &Discovery) -> Vec<Answer> {
+async fn ask_seeds(greeter: &Greeter, discovery: &Discovery) -> Vec<Answer> {
+    let me = greeter.me;
     let others = discovery.seeds.iter().filter(|(node, _)| **node != me.node);
-    let mut asked: FuturesUnordered<_> = others.map(|(node, at)| ask(me, *node, at)).collect();
+    let mut asked: FuturesUnordered<_> = others.map(|(node, at)| ask(greeter, *node, at)).collect();
     let mut answers = Vec::new();
     let mut patience = Duration::MAX;
     while let Ok(Some(answer)) = timeout(patience, asked.next()).await {
@@ -177,6 +175,7 @@ fn decide(me: Member, address: &Address, discovery: &Discovery, answers: &[Answe
 /// Returns the cluster to join, which may be new. `config` takes the seeds that led there.
 pub(crate) async fn find_cluster(
     config: &mut Config,
+    greeter: &Greeter,
     identity: &Identity,
     stage: &watch::Sender<Stage>,
 ) -> Founding {
@@ -187,7 +186,7 @@ pub(crate) async fn find_cluster(
             Err(error) => Step::Wait(error.to_string()),
             Ok(discovery) => {
                 config.discovery = discovery;
-                let answers = ask_seeds(me, &config.discovery).await;
+                let answers = ask_seeds(greeter, &config.discovery).await;
                 decide(me, &config.peer_address, &config.discovery, &answers)
             }
         };
@@ -219,11 +218,15 @@ fn new_cluster_id() -> ClusterId {
 }
 
 /// Returns only if most of the seeds turn out to be in another cluster than `owner`.
-pub(crate) async fn find_foreign(me: Member, owner: ClusterId, discovery: &Discovery) -> Problem {
+pub(crate) async fn find_foreign(
+    greeter: &Greeter,
+    owner: ClusterId,
+    discovery: &Discovery,
+) -> Problem {
     let half = discovery.seeds.len() / 2;
     // A configured cluster id outranks the seeds, and it has been checked.
     while discovery.cluster.is_none() {
-        let answers = ask_seeds(me, discovery).await;
+        let answers = ask_seeds(greeter, discovery).await;
         let ids = clusters(&answers).map(Founding::id);
         let count = |id| ids.clone().filter(|other| *other == id).count();
         if let Some(cluster) = ids.clone().find(|id| *id != owner && count(*id) > half) {
@@ -234,7 +237,7 @@ pub(crate) async fn find_foreign(me: Member, owner: ClusterId, discovery: &Disco
                 source_of_claim,
             };
         }
-        let ours = count(owner) + usize::from(discovery.seeds.contains_key(&me.node));
+        let ours = count(owner) + usize::from(discovery.seeds.contains_key(&greeter.me.node));
         if discovery.seeds.len() - ours <= half {
             break;
         }

@@ -5,10 +5,10 @@ use std::{io, panic};
 
 use ottla_control::{ControlConfig, ControlPlane};
 use ottla_log::StoreConfig;
-use ottla_metadata::{Incarnation, Listener};
-use ottla_node::NodeConfig;
+use ottla_metadata::Incarnation;
+use ottla_node::{NodeConfig, PEER_LISTENER};
 use ottla_quorum::{Member, Quorum};
-use ottla_reactor::{Clock, Command, Handle};
+use ottla_reactor::Clock;
 use ottla_wire::ClusterId;
 use prometheus::Registry;
 use tokio::sync::{mpsc, watch};
@@ -18,11 +18,13 @@ use uuid::Uuid;
 use crate::bootstrap::{Standing, find_cluster, find_foreign};
 use crate::data_dir::DataDir;
 use crate::driver::{Driver, Setup, Sources};
+use crate::greeter::Greeter;
 use crate::http::Observer;
+use crate::listener::Listener;
 use crate::peers::{Addresses, Peers};
 use crate::sockets::{FileBudget, Reserved};
 use crate::stage::{Running, Stage};
-use crate::{Config, Error, http, peer_port};
+use crate::{Address, Config, Error, client_ports, http, peer_port};
 
 const MAX_WAITING_INPUTS: usize = 1024;
 
@@ -40,7 +42,7 @@ pub struct Broker {
     config: Config,
     dir: DataDir,
     files: FileBudget,
-    client_ports: Vec<(Arc<str>, Reserved)>,
+    client_ports: Vec<(Listener, Reserved)>,
     stage: watch::Sender<Stage>,
     registry: Registry,
     /// The tasks that serve the peer port and the HTTP port, which end when this is dropped.
@@ -67,7 +69,7 @@ impl Broker {
         for listener in &config.listeners {
             let purpose = format!("clients (--listen {})", listener.name);
             let port = Reserved::bind(purpose, &listener.bind).await?;
-            client_ports.push((listener.name.as_str().into(), port));
+            client_ports.push((listener.clone(), port));
         }
         let peer_port = Reserved::bind("peers (--peer-listen)".into(), &flags.peer_listen).await?;
         let peer_port = peer_port.open(files.peers())?;
@@ -88,7 +90,7 @@ impl Broker {
         };
         broker.ports.spawn(peer_port::serve(
             peer_port,
-            broker.me(),
+            broker.greeter(),
             broker.stage.subscribe(),
         ));
         broker.ports.spawn(http::serve(http_port, broker.probe().0));
@@ -106,6 +108,13 @@ impl Broker {
         self.dir.identity.member()
     }
 
+    fn greeter(&self) -> Greeter {
+        Greeter {
+            me: self.me(),
+            tls: self.config.peer_tls.clone(),
+        }
+    }
+
     /// Joins or founds a cluster, and serves until it is told to stop or can't go on.
     pub async fn run(mut self, mut stop: mpsc::Receiver<Stop>) -> Result<(), Error> {
         let cluster = tokio::select! {
@@ -117,10 +126,10 @@ impl Broker {
         let (admitted, is_admitted) = watch::channel(false);
         let (mut this, driver) = self.start(cluster, stop, admitted).await?;
         let ports = std::mem::take(&mut this.client_ports);
-        let clients = serve_clients(ports, this.files, driver.reactor(), is_admitted);
+        let clients = client_ports::serve(ports, this.files, driver.reactor(), is_admitted);
         let foreign = async {
             this.dir
-                .error(find_foreign(this.me(), cluster, &this.config.discovery).await)
+                .error(find_foreign(&this.greeter(), cluster, &this.config.discovery).await)
         };
         let trouble = async {
             tokio::select! {
@@ -135,7 +144,9 @@ impl Broker {
         if let Some(cluster) = self.dir.identity.cluster_id() {
             return Ok(cluster);
         }
-        let cluster = find_cluster(&mut self.config, &self.dir.identity, &self.stage).await;
+        let greeter = self.greeter();
+        let cluster =
+            find_cluster(&mut self.config, &greeter, &self.dir.identity, &self.stage).await;
         let id = cluster.id();
         // This blocks the runtime on purpose: no seed may hear "blank" once we have decided.
         self.dir.join(cluster)?;
@@ -231,7 +242,7 @@ impl Broker {
         store: ottla_quorum::Store,
     ) -> io::Result<(Arc<Peers>, Quorum)> {
         let me = self.me();
-        let peers = Arc::new(Peers::new(me, cluster, self.seeds()));
+        let peers = Arc::new(Peers::new(self.greeter(), cluster, self.seeds()));
         let seeds = self.config.discovery.seeds.iter();
         let config = ottla_quorum::Config {
             me,
@@ -260,12 +271,19 @@ impl Broker {
             peer_address,
             discovery,
             settings,
+            ..
         } = &self.config;
-        let listeners = listeners.iter().map(|listener| Listener {
-            name: listener.name.clone(),
-            host: listener.advertised.host.clone(),
-            port: listener.advertised.port,
-        });
+        let listeners = listeners.iter().map(|it| (&*it.name, &it.advertised));
+        let listeners = listeners
+            .chain([(PEER_LISTENER, peer_address)])
+            .map(|(name, address)| {
+                let Address { host, port } = address.clone();
+                ottla_metadata::Listener {
+                    name: name.to_owned(),
+                    host,
+                    port,
+                }
+            });
         let founders = self
             .dir
             .identity
@@ -293,36 +311,4 @@ fn random() -> u64 {
     // Each half has a few fixed bits, in different places.
     let (high, low) = Uuid::new_v4().as_u64_pair();
     high ^ low
-}
-
-/// Opens the client ports once the node is admitted, and returns only if one won't open.
-///
-/// Until then they refuse connections, which sends clients on to a broker that can answer.
-async fn serve_clients(
-    ports: Vec<(Arc<str>, Reserved)>,
-    files: FileBudget,
-    reactor: Handle,
-    mut admitted: watch::Receiver<bool>,
-) -> Error {
-    let mut doors = JoinSet::new();
-    if admitted.wait_for(|admitted| *admitted).await.is_ok() {
-        for (listener, port) in ports {
-            let (mut door, reactor) = match port.open(files.clients()) {
-                Ok(door) => (door, reactor.clone()),
-                Err(error) => return error,
-            };
-            doors.spawn(async move {
-                loop {
-                    if let Ok(stream) = door.next().await.into_std() {
-                        reactor.send(Command::Client {
-                            listener: listener.clone(),
-                            stream,
-                        });
-                    }
-                }
-            });
-        }
-        tracing::info!("serving");
-    }
-    std::future::pending().await
 }

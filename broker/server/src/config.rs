@@ -5,25 +5,25 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ottla_metadata::Roles;
-use ottla_node::PEER_LISTENER;
 use ottla_settings::{BrokerSettings, SettingError, Values};
+use ottla_tls::{Live, Peer};
 use ottla_wire::{ClusterId, NodeId};
 
 use crate::Address;
 use crate::config_file::{ConfigFile, Id, Text};
-
-pub const DEFAULT_LISTENER: &str = "plain";
-const DEFAULT_PORT: u16 = 9092;
+use crate::listener::{Listener, ListenerFlags};
 
 /// What the command line says. It outranks the config file.
 #[derive(Clone, Debug)]
 pub struct Flags {
     pub node: NodeId,
     pub data_dir: PathBuf,
-    pub listen: Vec<(String, Address)>,
-    pub advertise: Vec<(String, Address)>,
+    pub listeners: ListenerFlags,
     pub peer_listen: Address,
     pub peer_advertise: Option<Address>,
+    pub peer_tls: Option<PathBuf>,
+    /// Allows a peer port without TLS on an address that other machines can reach.
+    pub insecure_peer_port: bool,
     pub http_listen: Address,
     pub seeds: Vec<(NodeId, Address)>,
     pub cluster: Option<ClusterId>,
@@ -50,7 +50,7 @@ pub enum ConfigError {
         "{0:?} can't name a listener: use up to 63 letters, digits, '-' and '_', and not \"peer\""
     )]
     ListenerName(String),
-    #[error("an address is advertised for the listener {0:?}, but --listen has none of that name")]
+    #[error("the listener {0:?} is configured, but --listen has none of that name")]
     UnknownListener(String),
     #[error("nobody can connect to {address}: say where this node is reached, with {flag}")]
     Wildcard { address: Address, flag: String },
@@ -63,13 +63,23 @@ pub enum ConfigError {
          role, or list the controllers as its seeds"
     )]
     VoterWithoutRole(NodeId),
-}
-
-#[derive(Clone, Debug)]
-pub struct Listener {
-    pub name: String,
-    pub bind: Address,
-    pub advertised: Address,
+    #[error("{0:?} is no kind of authentication: use none, scram or tls")]
+    Login(String),
+    #[error(
+        "client certificates need all of --authentication {0}=tls, --client-ca {0}=FILE and \
+         --tls {0}=DIR"
+    )]
+    MutualTls(String),
+    #[error("{flag}: {cause}")]
+    Tls {
+        flag: String,
+        cause: ottla_tls::Error,
+    },
+    #[error(
+        "whoever reaches the peer port at {0} would control the cluster: protect it with \
+         --peer-tls DIR, or accept that with --insecure-peer-port"
+    )]
+    OpenPeerPort(Address),
 }
 
 /// How a blank node finds its cluster.
@@ -85,6 +95,7 @@ pub struct Config {
     pub(crate) flags: Flags,
     pub(crate) listeners: Vec<Listener>,
     pub(crate) peer_address: Address,
+    pub(crate) peer_tls: Option<Live<Peer>>,
     pub(crate) discovery: Discovery,
     pub(crate) settings: BrokerSettings,
 }
@@ -103,8 +114,9 @@ impl Config {
             .advertise
             .into_iter()
             .map(|(name, address)| (name, address.0));
-        let mut advertised: BTreeMap<_, _> = from_file.collect();
-        advertised.extend(distinct("--advertise", &flags.advertise)?);
+        let listeners = flags
+            .listeners
+            .resolve(flags.roles.broker, from_file.collect())?;
 
         let peer_address = flags
             .peer_advertise
@@ -112,7 +124,8 @@ impl Config {
             .or(discovery.seeds.get(&flags.node));
         let peer_address = peer_address.unwrap_or(&flags.peer_listen).clone();
         Ok(Self {
-            listeners: listeners(&flags, advertised)?,
+            listeners,
+            peer_tls: peer_tls(&flags)?,
             peer_address: dialable(peer_address, "--peer-advertise HOST:PORT".to_owned())?,
             settings: BrokerSettings::from_values(&values)?,
             discovery,
@@ -129,13 +142,13 @@ impl Config {
     }
 }
 
-fn distinct<K: Clone + Ord + ToString>(
+pub(crate) fn distinct<K: Clone + Ord + ToString, V: Clone>(
     flag: &'static str,
-    pairs: &[(K, Address)],
-) -> Result<BTreeMap<K, Address>, ConfigError> {
+    pairs: &[(K, V)],
+) -> Result<BTreeMap<K, V>, ConfigError> {
     let mut map = BTreeMap::new();
-    for (key, address) in pairs {
-        if map.insert(key.clone(), address.clone()).is_some() {
+    for (key, value) in pairs {
+        if map.insert(key.clone(), value.clone()).is_some() {
             return Err(ConfigError::Twice {
                 flag,
                 what: key.to_string(),
@@ -145,12 +158,18 @@ fn distinct<K: Clone + Ord + ToString>(
     Ok(map)
 }
 
-fn dialable(address: Address, flag: String) -> Result<Address, ConfigError> {
+pub(crate) fn dialable(address: Address, flag: String) -> Result<Address, ConfigError> {
     if address.is_wildcard() {
         Err(ConfigError::Wildcard { address, flag })
     } else {
         Ok(address)
     }
+}
+
+fn peer_tls(flags: &Flags) -> Result<Option<Live<Peer>>, ConfigError> {
+    let flag = "--peer-tls".to_owned();
+    let tls = flags.peer_tls.as_deref().map(Live::peer).transpose();
+    tls.map_err(|cause| ConfigError::Tls { flag, cause })
 }
 
 fn discovery(flags: &Flags, file: &ConfigFile) -> Result<Discovery, ConfigError> {
@@ -174,37 +193,6 @@ fn discovery(flags: &Flags, file: &ConfigFile) -> Result<Discovery, ConfigError>
         return Err(ConfigError::VoterWithoutRole(flags.node));
     }
     Ok(Discovery { seeds, cluster })
-}
-
-fn listeners(
-    flags: &Flags,
-    mut advertised: BTreeMap<String, Address>,
-) -> Result<Vec<Listener>, ConfigError> {
-    let mut bound = distinct("--listen", &flags.listen)?;
-    match (flags.roles.broker, bound.is_empty()) {
-        (true, true) => bound.extend([(DEFAULT_LISTENER.into(), Address::loopback(DEFAULT_PORT))]),
-        (false, false) => return Err(ConfigError::ListenerWithoutBroker),
-        _ => {}
-    }
-    if let Some(name) = advertised.keys().find(|name| !bound.contains_key(*name)) {
-        return Err(ConfigError::UnknownListener(name.clone()));
-    }
-    let listener = |(name, bind): (String, Address)| {
-        let plain = name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        if !plain || !(1..=63).contains(&name.len()) || name == PEER_LISTENER {
-            return Err(ConfigError::ListenerName(name));
-        }
-        let address = advertised.remove(&name).unwrap_or_else(|| bind.clone());
-        let advertised = dialable(address, format!("--advertise {name}=HOST:PORT"))?;
-        Ok(Listener {
-            name,
-            bind,
-            advertised,
-        })
-    };
-    bound.into_iter().map(listener).collect()
 }
 
 #[cfg(test)]

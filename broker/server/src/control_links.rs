@@ -7,17 +7,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::SinkExt;
 use ottla_control::LinkEvent;
+use ottla_tls::Stream;
 use ottla_wire::NodeId;
 use ottla_wire::hello::Purpose;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::codec::{FramedWrite, LengthDelimitedCodec};
 
 use crate::driver::Input;
-use crate::peers::{Backoff, Peers, SILENCE};
+use crate::peers::{Backoff, Peers, STEADY};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Beyond this many, messages to a node that doesn't keep up are dropped, as any may be.
@@ -84,7 +84,7 @@ async fn keep_up(
                 let error = carry(stream, &mut messages).await.err()?;
                 tracing::debug!(%node, %error, "the control link broke");
                 report(LinkEvent::Reset).await?;
-                if dialled.elapsed() > SILENCE / 10 {
+                if dialled.elapsed() > STEADY {
                     backoff = Backoff::new();
                     continue;
                 }
@@ -103,8 +103,8 @@ async fn keep_up(
 }
 
 /// Writes messages until there can be no more, or the link breaks.
-async fn carry(mut stream: TcpStream, messages: &mut mpsc::Receiver<Bytes>) -> io::Result<()> {
-    let (mut reader, writer) = stream.split();
+async fn carry(stream: Stream, messages: &mut mpsc::Receiver<Bytes>) -> io::Result<()> {
+    let (mut reader, writer) = tokio::io::split(stream);
     let mut frames = FramedWrite::new(writer, codec());
     let mut outgoing = futures::stream::poll_fn(|cx| messages.poll_recv(cx).map(|it| it.map(Ok)));
     tokio::select! {

@@ -251,7 +251,7 @@ impl Driver {
                     .ok();
             }
             Input::Census(answer) => {
-                let me = self.setup.running.peers.me.node;
+                let me = self.setup.running.peers.me();
                 answer
                     .send(Census::take(
                         plane.image(),
@@ -317,7 +317,7 @@ impl Driver {
         self.control_links.drop_unknown();
 
         let me = image
-            .broker(running.peers.me.node)
+            .broker(running.peers.me())
             .filter(|me| me.incarnation == *incarnation);
         if me.is_some_and(|me| !me.fenced) && !*admitted.borrow() {
             admitted.send_replace(true);

@@ -3,10 +3,11 @@
 use std::io;
 use std::time::Duration;
 
-use futures::StreamExt;
-use ottla_node::PEER_LISTENER;
+use futures::{StreamExt, TryFutureExt};
+use ottla_node::{Authentication, PEER_LISTENER};
 use ottla_quorum::Member;
 use ottla_reactor::Command;
+use ottla_tls::Stream;
 use ottla_wire::hello::{Hello, Purpose};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -17,30 +18,39 @@ use tokio_util::codec::FramedRead;
 
 use crate::control_links::codec;
 use crate::driver::Input;
-use crate::peers::{SILENCE, read_hello};
-use crate::sockets::{Door, watch_for_silence};
+use crate::greeter::{Greeter, hand_over, read_hello};
+use crate::seldom::Seldom;
+use crate::sockets::Door;
 use crate::stage::{Running, Stage};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn serve(mut door: Door, me: Member, stage: watch::Receiver<Stage>) {
-    let mut connections = JoinSet::new();
+pub(crate) async fn serve(mut door: Door, greeter: Greeter, stage: watch::Receiver<Stage>) {
+    let (mut connections, warnings) = (JoinSet::new(), Seldom::default());
     loop {
         tokio::select! {
-            stream = door.next() => drop(connections.spawn(answer(stream, me, stage.clone()))),
-            Some(ended) = connections.join_next() => if let Ok(Err(error)) = ended {
-                tracing::debug!(%error, "a connection to the peer port ended");
+            tcp = door.next() => {
+                let remote = tcp.peer_addr().ok();
+                let answering = answer(tcp, greeter.clone(), stage.clone());
+                connections.spawn(answering.map_err(move |error| (remote, error)));
+            }
+            Some(ended) = connections.join_next() => if let Ok(Err((remote, error))) = ended {
+                if error.kind() == io::ErrorKind::InvalidData && warnings.allows() {
+                    tracing::warn!(?remote, "the peer port refused a connection: {error}");
+                } else {
+                    tracing::debug!(?remote, %error, "a connection to the peer port ended");
+                }
             },
         }
     }
 }
 
 async fn answer(
-    mut stream: TcpStream,
-    me: Member,
+    tcp: TcpStream,
+    greeter: Greeter,
     mut stage: watch::Receiver<Stage>,
 ) -> io::Result<()> {
-    watch_for_silence(&stream, SILENCE)?;
+    let mut stream = greeter.accept(tcp).await?;
     let theirs = timeout(HELLO_TIMEOUT, read_hello(&mut stream)).await?;
     let purpose = theirs
         .as_ref()
@@ -54,20 +64,11 @@ async fn answer(
 
     // Even a caller that we can't understand gets our hello, which tells it why.
     let cluster = standing.cluster().map(|cluster| cluster.id());
-    stream
-        .write_all(
-            &Hello {
-                purpose,
-                cluster,
-                node: me.node,
-                disk: me.disk,
-            }
-            .encode(),
-        )
-        .await?;
+    greeter.say_hello(&mut stream, purpose, cluster).await?;
     let theirs = theirs?;
     if purpose == Purpose::Bootstrap {
-        return stream.write_all(&serde_json::to_vec(&standing)?).await;
+        stream.write_all(&serde_json::to_vec(&standing)?).await?;
+        return stream.shutdown().await;
     }
     if theirs.cluster != cluster && (purpose != Purpose::Admin || theirs.cluster.is_some()) {
         return Err(io::Error::other(format!(
@@ -78,7 +79,7 @@ async fn answer(
     route(stream, theirs, running.map_err(io::Error::other)?).await
 }
 
-async fn route(stream: TcpStream, theirs: Hello, running: Running) -> io::Result<()> {
+async fn route(stream: Stream, theirs: Hello, running: Running) -> io::Result<()> {
     let Hello {
         purpose,
         node,
@@ -109,14 +110,16 @@ async fn route(stream: TcpStream, theirs: Hello, running: Running) -> io::Result
         Purpose::Replication => {
             running.reactor.send(Command::Peer {
                 node,
-                stream: stream.into_std()?,
+                stream: hand_over(stream)?,
             });
         }
         Purpose::Admin => {
             let listener = PEER_LISTENER.into();
             running.reactor.send(Command::Client {
                 listener,
-                stream: stream.into_std()?,
+                // Whoever may use the peer port is trusted with everything.
+                authentication: Authentication::None,
+                stream: hand_over(stream)?,
             });
         }
         Purpose::Bootstrap => {}

@@ -7,45 +7,24 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use ottla_quorum::{Dialer, Link, Member, Target};
+use ottla_quorum::{Dialer, Link, Target};
+use ottla_tls::Stream;
 use ottla_wire::hello::{Hello, Purpose};
 use ottla_wire::{ClusterId, DiskId, NodeId};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::greeter::Greeter;
 use crate::seldom::Seldom;
-use crate::sockets::watch_for_silence;
 
-/// For a name to resolve, the connection to open and the hellos to cross.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
-pub(crate) const SILENCE: Duration = Duration::from_secs(10);
+/// A link that lasted this long is redialled without the pauses that earlier failures earned.
+pub(crate) const STEADY: Duration = Duration::from_secs(1);
 
 pub(crate) type Addresses = BTreeMap<NodeId, BTreeSet<String>>;
 
-pub(crate) async fn read_hello(stream: &mut TcpStream) -> io::Result<Hello> {
-    let mut bytes = [0; Hello::LEN];
-    stream.read_exact(&mut bytes).await?;
-    Hello::decode(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
-}
-
-/// Connects, and trades hellos.
-pub(crate) async fn greet(address: &str, hello: Hello) -> io::Result<(TcpStream, Hello)> {
-    let greeting = async {
-        let mut stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        watch_for_silence(&stream, SILENCE)?;
-        stream.write_all(&hello.encode()).await?;
-        let theirs = read_hello(&mut stream).await?;
-        Ok((stream, theirs))
-    };
-    timeout(DIAL_TIMEOUT, greeting).await?
-}
-
 /// The nodes of this node's cluster.
 pub(crate) struct Peers {
-    pub me: Member,
+    pub greeter: Greeter,
     pub cluster: ClusterId,
     /// The seeds, the quorum and the registrations may each know a node at another address, and
     /// any of them may be out of date. So all are tried, and the hello tells which is right.
@@ -56,10 +35,10 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub fn new(me: Member, cluster: ClusterId, seeds: Addresses) -> Self {
+    pub fn new(greeter: Greeter, cluster: ClusterId, seeds: Addresses) -> Self {
         let (contact, warnings) = Default::default();
         Self {
-            me,
+            greeter,
             cluster,
             addresses: watch::Sender::new(seeds),
             contact,
@@ -67,8 +46,12 @@ impl Peers {
         }
     }
 
+    pub fn me(&self) -> NodeId {
+        self.greeter.me.node
+    }
+
     /// Fails with `ConnectionRefused` only if every address of the node refuses.
-    pub async fn connect(&self, node: NodeId, purpose: Purpose) -> io::Result<TcpStream> {
+    pub async fn connect(&self, node: NodeId, purpose: Purpose) -> io::Result<Stream> {
         self.race(node, purpose, None).await
     }
 
@@ -77,7 +60,7 @@ impl Peers {
         node: NodeId,
         purpose: Purpose,
         target: Option<&Target>,
-    ) -> io::Result<TcpStream> {
+    ) -> io::Result<Stream> {
         let mut addresses = self
             .addresses
             .borrow()
@@ -85,18 +68,9 @@ impl Peers {
             .cloned()
             .unwrap_or_default();
         addresses.extend(target.map(|target| target.address.clone()));
-        let Member {
-            node: my_node,
-            disk,
-        } = self.me;
-        let hello = Hello {
-            purpose,
-            cluster: Some(self.cluster),
-            node: my_node,
-            disk,
-        };
+        let dial = |address| self.greeter.dial(address, purpose, Some(self.cluster));
         let mut attempts: FuturesUnordered<_> =
-            addresses.iter().map(|it| greet(it, hello)).collect();
+            addresses.iter().map(String::as_str).map(dial).collect();
         let disk = target.and_then(|target| target.disk);
         let mut failure: Option<io::Error> = None;
         while let Some(attempt) = attempts.next().await {

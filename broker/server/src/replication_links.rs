@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use crate::peers::{Backoff, Peers, SILENCE};
+use crate::greeter::hand_over;
+use crate::peers::{Backoff, Peers, STEADY};
 
 pub(crate) struct ReplicationLinks {
     peers: Arc<Peers>,
@@ -36,7 +37,7 @@ impl ReplicationLinks {
             .extract_if(.., |node, _| !brokers.contains(node));
         gone.for_each(|(_, (_, task))| task.abort());
         while self.tasks.try_join_next().is_some() {}
-        for &node in brokers.iter().filter(|node| **node > self.peers.me.node) {
+        for &node in brokers.iter().filter(|node| **node > self.peers.me()) {
             self.dialled.entry(node).or_insert_with(|| {
                 let closed = Arc::new(Notify::new());
                 let link = keep_up(
@@ -63,13 +64,13 @@ async fn keep_up(peers: Arc<Peers>, node: NodeId, reactor: Handle, closed: Arc<N
         match peers
             .connect(node, Purpose::Replication)
             .await
-            .and_then(|it| it.into_std())
+            .and_then(hand_over)
         {
             Ok(stream) => {
                 let opened = Instant::now();
                 reactor.send(Command::Peer { node, stream });
                 closed.notified().await;
-                if opened.elapsed() > SILENCE / 10 {
+                if opened.elapsed() > STEADY {
                     backoff = Backoff::new();
                 }
             }

@@ -10,4 +10,7 @@ mod foreign_clients;
 mod kafka_tools;
 mod lifecycle;
 mod membership;
+mod monitoring;
 mod scaling;
+mod storage;
+mod tls;

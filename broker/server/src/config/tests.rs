@@ -1,15 +1,17 @@
 use std::io::Write;
 
 use super::*;
+use crate::Login;
 
 fn flags() -> Flags {
     Flags {
         node: NodeId(1),
         data_dir: PathBuf::new(),
-        listen: Vec::new(),
-        advertise: Vec::new(),
+        listeners: ListenerFlags::default(),
         peer_listen: Address::loopback(9093),
         peer_advertise: None,
+        peer_tls: None,
+        insecure_peer_port: false,
         http_listen: Address::loopback(9644),
         seeds: Vec::new(),
         cluster: None,
@@ -103,9 +105,9 @@ fn a_bad_file_is_refused_with_the_cause() {
 #[test]
 fn flags_that_cannot_work_together_are_refused_with_the_way_out() {
     type Change = fn(&mut Flags);
-    let cases: [(Change, &str); 5] = [
+    let cases: [(Change, &str); 8] = [
         (
-            |it| it.listen = listener("in", "0.0.0.0:1"),
+            |it| it.listeners.listen = listener("in", "0.0.0.0:1"),
             "--advertise in=HOST:PORT",
         ),
         (
@@ -113,13 +115,22 @@ fn flags_that_cannot_work_together_are_refused_with_the_way_out() {
             "--peer-advertise",
         ),
         (
-            |it| it.listen = listener("peer", "a:1"),
+            |it| it.listeners.listen = listener("peer", "a:1"),
             "can't name a listener",
         ),
         (
-            |it| it.listen = [listener("a", "a:1"), listener("a", "a:2")].concat(),
+            |it| it.listeners.listen = [listener("a", "a:1"), listener("a", "a:2")].concat(),
             "twice",
         ),
+        (
+            |it| it.listeners.authentication = vec![("plan".into(), Login::Scram)],
+            "none of that name",
+        ),
+        (
+            |it| it.listeners.authentication = vec![("plain".into(), Login::Tls)],
+            "--client-ca plain=FILE",
+        ),
+        (|it| it.peer_tls = Some("missing".into()), "missing/tls.crt"),
         (
             |it| it.roles.controller = false,
             "lacks the controller role",
