@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use ottla_wire::{ErrorCode, LeaderEpoch, Moment, NodeId, Offset};
 
 use crate::group::Groups;
+use crate::lag::Ends;
 use crate::message::{Envelope, Message};
 use crate::runtime::{Recipient, Runtime, Scope, Timer};
 use crate::transaction::{Deliveries, Enlistments, Starved, Transactions};
-use crate::{Context, FormatError, Kind, MarkerTicket, Output, Shard};
+use crate::{Context, FormatError, Kind, LeaderTicket, Output, Shard, partitions};
 
 /// The group and transaction coordinators of one node.
 ///
@@ -26,6 +27,7 @@ pub struct Coordinators {
     pub(crate) deliveries: Deliveries,
     pub(crate) enlistments: Enlistments,
     pub(crate) starved: Starved,
+    pub(crate) ends: Ends,
     /// The peers that messages can reach.
     links: BTreeSet<NodeId>,
     have_topics_changed: bool,
@@ -40,6 +42,7 @@ impl Coordinators {
             deliveries: Deliveries::default(),
             enlistments: Enlistments::default(),
             starved: Starved::default(),
+            ends: Ends::default(),
             links: BTreeSet::from([node]),
             have_topics_changed: false,
         }
@@ -129,7 +132,7 @@ impl Coordinators {
     }
 
     /// The outcome of an [`Output::WriteMarker`].
-    pub fn handle_marker_written(&mut self, ticket: MarkerTicket, result: Result<(), ErrorCode>) {
+    pub fn handle_marker_written(&mut self, ticket: LeaderTicket, result: Result<(), ErrorCode>) {
         self.runtime.tell(ticket.0, result.err());
     }
 
@@ -197,7 +200,14 @@ impl Coordinators {
         match envelope.message {
             Some(Message::Enlist(enlist)) => self.handle_enlist(cx, asker, enlist),
             Some(Message::Mark(mark)) => self.handle_mark(cx, asker, &mark),
+            Some(Message::Survey(survey)) => {
+                let led = partitions::unpack(&survey.partitions).collect();
+                self.runtime
+                    .output(Output::ReadEnds(LeaderTicket(asker), led));
+            }
             Some(Message::Answer(outcome)) => {
+                self.ends
+                    .handle_answer(cx.now.moment, envelope.question, &outcome);
                 self.handle_marker_answer(cx, envelope.question, outcome.error(0));
                 self.handle_enlistment_answer(cx, envelope.question, &outcome);
             }

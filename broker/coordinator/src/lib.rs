@@ -13,6 +13,7 @@ mod context;
 mod coordinators;
 mod find;
 mod group;
+mod lag;
 mod message;
 mod names;
 mod output;
@@ -21,12 +22,15 @@ mod record;
 mod requests;
 mod runtime;
 mod shard;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
 pub use context::{Caller, Context, Ticket};
 pub use coordinators::Coordinators;
+pub use lag::Lag;
 pub use message::Marker;
-pub use output::{MarkerTicket, Output};
+pub use output::{LeaderTicket, Output};
 pub use record::FormatError;
 pub use requests::API_KEYS;
 pub use shard::{Kind, Shard};

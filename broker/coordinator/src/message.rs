@@ -67,17 +67,37 @@ pub(crate) struct Mark {
     pub leader_epoch: i32,
 }
 
+/// Asks a leader where its partitions end.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Survey {
+    #[prost(message, repeated, tag = "1")]
+    pub partitions: Vec<TopicPartitions>,
+}
+
 /// How a question went: Kafka's error codes, one for each of its partitions.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Outcome {
     #[prost(sint32, repeated, tag = "1")]
     codes: Vec<i32>,
+    /// For a survey: where each partition ends, or -1.
+    #[prost(sint64, repeated, tag = "2")]
+    pub ends: Vec<i64>,
 }
 
 impl Outcome {
     pub fn new(errors: impl IntoIterator<Item = Option<ErrorCode>>) -> Self {
         let codes = errors.into_iter().map(|error| code(error).into()).collect();
-        Self { codes }
+        Self {
+            codes,
+            ends: Vec::new(),
+        }
+    }
+
+    pub fn of_ends(ends: Vec<i64>) -> Self {
+        Self {
+            codes: Vec::new(),
+            ends,
+        }
     }
 
     /// The error of the partition at `position`. A single code stands for all of them.
@@ -100,6 +120,8 @@ pub(crate) enum Message {
     Mark(Mark),
     #[prost(message, tag = "4")]
     Answer(Outcome),
+    #[prost(message, tag = "5")]
+    Survey(Survey),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -107,7 +129,7 @@ pub(crate) struct Envelope {
     /// Chosen by whoever asks, and repeated in the answer.
     #[prost(fixed64, tag = "1")]
     pub question: u64,
-    #[prost(oneof = "Message", tags = "2, 3, 4")]
+    #[prost(oneof = "Message", tags = "2, 3, 4, 5")]
     pub message: Option<Message>,
 }
 

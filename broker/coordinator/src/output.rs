@@ -19,13 +19,15 @@ pub enum Output {
     },
     /// Append as the leader. Report once it is committed, or can no longer be known to commit.
     WriteMarker {
-        ticket: MarkerTicket,
+        ticket: LeaderTicket,
         partition: PartitionId,
         marker: Marker,
     },
     /// The verdict on each partition of an [`Enlistment`](crate::Enlistment), as Produce reports
     /// it. Append the accepted batches before any later marker.
     Enlisted(Ticket, Vec<Option<ErrorCode>>),
+    /// Report the high watermark of each of these partitions that this node leads.
+    ReadEnds(LeaderTicket, Vec<PartitionId>),
     /// For the coordinators of another node.
     Send(NodeId, Bytes),
     /// Have the controller create the internal topic. No answer is needed.
@@ -34,6 +36,6 @@ pub enum Output {
     NeedProducerIds,
 }
 
-/// Says who is waiting for a marker.
+/// Says who is waiting for this node to act as a partition's leader.
 #[derive(Clone, Copy, Debug)]
-pub struct MarkerTicket(pub(crate) Recipient);
+pub struct LeaderTicket(pub(crate) Recipient);

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use ottla_wire::{ErrorCode, Offset, PartitionId};
+use ottla_wire::{ErrorCode, PartitionId};
 
 use super::classic::{ClassicGroup, Phase};
 use super::consumer::{ConsumerGroup, Member};
@@ -83,15 +83,14 @@ fn describe_classic(group: &ClassicGroup) -> DescribedGroup {
         .as_deref()
         .filter(|_| group.phase == Phase::Stable);
     let members = group.members.iter().map(|(id, member)| {
-        let shares = protocol.map(|name| (member.offer.metadata(name), member.assignment.clone()));
-        let (metadata, assignment) = shares.unwrap_or_default();
+        let metadata = protocol.map(|name| member.offer.metadata(name));
         DescribedGroupMember::default()
             .with_member_id(text(id))
             .with_group_instance_id(member.client.instance_id.as_deref().map(text))
             .with_client_id(text(&member.client.client_id))
             .with_client_host(text(&member.client.host))
-            .with_member_metadata(metadata)
-            .with_member_assignment(assignment)
+            .with_member_metadata(metadata.unwrap_or_default())
+            .with_member_assignment(member.assignment.clone())
     });
     DescribedGroup::default()
         .with_group_state(group.state_name().into())
@@ -139,7 +138,10 @@ fn describe_consumer(cx: &Context<'_>, group: &ConsumerGroup) -> consumer::Descr
                     profile.topics.iter().map(|t| text(t).into()).collect(),
                 )
                 .with_subscribed_topic_regex(Some(text(&profile.pattern)))
-                .with_assignment(describe_assignment(cx, holding.assigned.keys()))
+                .with_assignment(describe_assignment(
+                    cx,
+                    &holding.partitions().copied().collect::<BTreeSet<_>>(),
+                ))
                 .with_target_assignment(describe_assignment(cx, target))
                 .with_member_type(profile.offer.is_none().into())
         },
@@ -153,13 +155,6 @@ fn describe_consumer(cx: &Context<'_>, group: &ConsumerGroup) -> consumer::Descr
 }
 
 impl Coordinators {
-    /// Every offset that a group of this node has committed, with the group.
-    pub fn committed_offsets(&self) -> impl Iterator<Item = (&str, PartitionId, Offset)> {
-        self.groups
-            .values()
-            .flat_map(|groups| groups.offsets.committed())
-    }
-
     /// Visits each group once, however often it is named. Gives the results, and the shards that
     /// they depend on.
     fn visit_groups<T>(
@@ -251,6 +246,7 @@ impl Coordinators {
                 consumer::DescribedGroup::default().with_error_code(error.code())
             };
             let mut group = match found.map(|(groups, _)| groups.groups.get(id.as_str())) {
+                _ if id.is_empty() => failed(ErrorCode::InvalidGroupId),
                 Ok(Some(Group::Consumer(group))) => describe_consumer(cx, group),
                 Ok(other) => {
                     failed(ErrorCode::GroupIdNotFound).with_error_message(not_found(other))

@@ -18,6 +18,7 @@ use crate::{Context, Coordinators};
 
 const FIRST_JOIN_VERSION_WITH_INVITATION: i16 = 4;
 const FIRST_JOIN_VERSION_WITH_NULL_PROTOCOL: i16 = 7;
+const FIRST_SYNC_VERSION_WITH_PROTOCOL: i16 = 5;
 const FIRST_BATCHED_LEAVE_VERSION: i16 = 3;
 
 refused_by_code!(SyncGroupResponse, LeaveGroupResponse);
@@ -63,6 +64,11 @@ impl Coordinators {
     }
 
     pub(crate) fn sync_group(&mut self, cx: &Context<'_>, call: Call, request: SyncGroupRequest) {
+        let names_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
+        if call.version() >= FIRST_SYNC_VERSION_WITH_PROTOCOL && !names_protocol {
+            let error = ErrorCode::InconsistentGroupProtocol;
+            return self.runtime.refuse::<SyncGroupResponse>(call, error);
+        }
         let (groups, mut scope) = match self.shard_of_named_group(cx, &request.group_id) {
             Ok(found) => found,
             // So that the client stays with this coordinator, and joins again.

@@ -11,6 +11,9 @@ use crate::Context;
 use crate::names::Name;
 use crate::runtime::{GroupTimer, Scope};
 
+/// The epoch of a new consumer group, before its first member raises it.
+const FIRST_EPOCH: i32 = 1;
+
 fn is_allowed(cx: &Context<'_>, direction: &str) -> bool {
     let policy = &cx.settings.consumer_migration_policy;
     [direction, "bidirectional"]
@@ -58,7 +61,7 @@ impl Groups {
             classic.turn_away_waiting(scope.runtime, ErrorCode::RebalanceInProgress);
             scope.cancel_group_timer(&id, GroupTimer::Rebalance);
             let epoch = if members.is_empty() {
-                0
+                FIRST_EPOCH
             } else {
                 classic.generation.number
             };
@@ -86,10 +89,10 @@ impl Groups {
 
     /// Writes what has changed in a consumer group, which may leave it with classic members only.
     pub(super) fn settle_consumer_group(&mut self, scope: &mut Scope<'_>, id: &str) {
+        self.downgrade_if_all_classic(scope, id);
         if let Some(Group::Consumer(group)) = self.groups.get_mut(id) {
             group.save(scope);
         }
-        self.downgrade_if_all_classic(scope, id);
     }
 
     pub(super) fn downgrade_if_all_classic(&mut self, scope: &mut Scope<'_>, id: &str) {

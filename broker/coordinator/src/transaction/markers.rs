@@ -12,7 +12,7 @@ use ottla_wire::{ErrorCode, LeaderEpoch, NodeId, PartitionId};
 use crate::message::{Mark, Message};
 use crate::names::Name;
 use crate::runtime::{Recipient, Runtime, Timer};
-use crate::{Context, Coordinators, Kind, Marker, MarkerTicket, Output, Shard, partitions};
+use crate::{Context, Coordinators, Kind, LeaderTicket, Marker, Output, Shard, partitions};
 
 /// The pause after a failed attempt, and between looks at whether a silent leader was replaced.
 const RETRY: Duration = Duration::from_millis(50);
@@ -178,7 +178,7 @@ impl Coordinators {
         self.enlistments.note_marker(&marker);
         let written = match cx.shard_at(partition) {
             None => {
-                let ticket = MarkerTicket(asker);
+                let ticket = LeaderTicket(asker);
                 return self.runtime.output(Output::WriteMarker {
                     ticket,
                     partition,

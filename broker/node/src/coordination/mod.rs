@@ -1,12 +1,13 @@
 //! Where the coordinators meet the node: their inputs in, and their outputs carried out.
 
+mod metrics;
 mod shards;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Bytes, BytesMut};
 use ottla_coordinator::{
-    Caller, Context, Coordinators, Kind, Marker, MarkerTicket, Output, Shard, Ticket,
+    Caller, Context, Coordinators, Kind, LeaderTicket, Marker, Output, Shard, Ticket,
 };
 use ottla_log::Origin;
 use ottla_metadata::{CallError, Reply, Request, Scope};
@@ -17,6 +18,7 @@ use slab::Slab;
 
 pub(crate) use ottla_coordinator::{API_KEYS, Enlistment as Verification};
 
+use self::metrics::Gauges;
 use self::shards::{Led, Load};
 use crate::clients::RequestId;
 use crate::replication::{Durability, Waiter};
@@ -28,13 +30,14 @@ pub(crate) struct Coordination {
     /// The requests that the coordinators hold, by their tickets.
     requests: Slab<RequestId>,
     /// The markers that are not committed yet, by their waiters' tokens.
-    markers: Slab<MarkerTicket>,
+    markers: Slab<LeaderTicket>,
     led: FxHashMap<PartitionId, Led>,
     loads: BTreeMap<PartitionId, Load>,
     /// The internal topics that the controller is creating for us.
     creating: BTreeSet<Kind>,
     /// How many partitions the cluster had at the last look. It tells when a topic has grown.
     partition_count: usize,
+    gauges: Gauges,
 }
 
 /// Why the coordinators called the controller.
@@ -53,12 +56,16 @@ impl Coordination {
             loads: BTreeMap::new(),
             creating: BTreeSet::new(),
             partition_count: 0,
+            gauges: Gauges::new(&config.metrics),
         }
     }
 
     pub fn next_deadline(&self) -> Option<Moment> {
         let loads = self.loads.values().filter_map(Load::deadline);
-        loads.chain(self.coordinators.next_deadline()).min()
+        loads
+            .chain(self.coordinators.next_deadline())
+            .chain([self.gauges.due])
+            .min()
     }
 
     fn issue(&mut self, request: RequestId) -> Ticket {
@@ -115,6 +122,7 @@ impl Node {
 
     /// Carries out all that the coordinators have to do, and says whether there was anything.
     pub(crate) fn step_coordination(&mut self) -> bool {
+        self.step_gauges();
         let mut has_acted = self.step_load();
         let (cx, coordination) = self.coordination();
         coordination.coordinators.finish_turn(&cx);
@@ -150,6 +158,16 @@ impl Node {
             } => {
                 self.append_marker(ticket, partition, marker);
             }
+            Output::ReadEnds(ticket, partitions) => {
+                let ends = partitions.into_iter().map(|partition| {
+                    let led = self
+                        .replicas
+                        .get(partition)
+                        .filter(|replica| replica.leader().is_some());
+                    led.map(|replica| self.replicas.log(replica).committed())
+                });
+                self.coordination.coordinators.handle_ends(ticket, ends);
+            }
             Output::Send(node, message) => self.replicas.send_coordination(node, message),
             Output::EnsureTopic(kind) => {
                 if self.coordination.creating.insert(kind) {
@@ -180,7 +198,7 @@ impl Node {
         }
     }
 
-    fn append_marker(&mut self, ticket: MarkerTicket, partition: PartitionId, marker: Marker) {
+    fn append_marker(&mut self, ticket: LeaderTicket, partition: PartitionId, marker: Marker) {
         let origin = if marker.bumps_epoch {
             Origin::CoordinatorV2
         } else {

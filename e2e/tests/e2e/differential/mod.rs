@@ -6,13 +6,15 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `OTTLA_DIFFERENTIAL_ONLY` | Runs the scenarios whose `module::name` holds this text |
-//! | `OTTLA_DIFFERENTIAL_KAFKA` | The address of a running Kafka with id 1 and [`SETTINGS`] |
+//! | `OTTLA_DIFFERENTIAL_KAFKA` | The address of a running Kafka with id 1 and the settings below |
 //! | `OTTLA_DIFFERENTIAL_SEED` | Replaces the first seed of the random sequences |
 
 mod batch;
 mod cluster;
 mod compare;
 mod configs;
+mod coordination;
+mod coverage;
 mod exceptions;
 mod fetch;
 mod idempotence;
@@ -20,6 +22,7 @@ mod positions;
 mod produce;
 mod random;
 mod schema;
+mod security;
 mod session;
 mod topics;
 
@@ -38,10 +41,25 @@ use session::{Exchange, Session};
 
 /// What both brokers start with.
 const SETTINGS: &[(&str, &str)] = &[
+    ("group.consumer.assignment.interval.ms", "0"),
+    ("group.consumer.assignor.offload.enable", "false"),
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "100"),
     ("offsets.topic.num.partitions", "3"),
+    (
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        "200",
+    ),
     ("transaction.state.log.num.partitions", "3"),
+];
+
+/// What makes Kafka keep ACLs, and yet allow everything on a listener without authentication.
+const KAFKA_SETTINGS: &[(&str, &str)] = &[
+    (
+        "authorizer.class.name",
+        "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    ),
+    ("super.users", "User:ANONYMOUS"),
 ];
 
 /// Scenarios mostly wait, so several run at once.
@@ -52,10 +70,17 @@ const SHARING: &[&[Scenario]] = &[
     random::SCENARIOS,
     cluster::SCENARIOS,
     configs::SCENARIOS,
+    coordination::SCENARIOS,
+    coordination::classic::SCENARIOS,
+    coordination::consumer::SCENARIOS,
+    coordination::offsets::SCENARIOS,
+    coordination::transactions::SCENARIOS,
+    coordination::walks::SCENARIOS,
     fetch::SCENARIOS,
     idempotence::SCENARIOS,
     positions::SCENARIOS,
     produce::SCENARIOS,
+    security::SCENARIOS,
     topics::SCENARIOS,
 ];
 
@@ -78,10 +103,14 @@ async fn ottla_answers_every_request_as_kafka_does() -> Result<()> {
     let running = env::var("OTTLA_DIFFERENTIAL_KAFKA").ok();
     let started = match running {
         Some(_) => None,
-        None => Some(configured(Cluster::kafka(1)).start().await?),
+        None => Some(
+            configured(Cluster::kafka(1), KAFKA_SETTINGS)
+                .start()
+                .await?,
+        ),
     };
     let kafka = running.or(started.as_ref().map(Cluster::bootstrap));
-    let ottla = configured(Cluster::under_test(1)).start().await?;
+    let ottla = configured(Cluster::under_test(1), &[]).start().await?;
     let run = Run {
         schemas: &schemas,
         addresses: [kafka.context("no Kafka")?, ottla.bootstrap()],
@@ -100,9 +129,10 @@ async fn ottla_answers_every_request_as_kafka_does() -> Result<()> {
     Ok(())
 }
 
-fn configured(plan: Plan) -> Plan {
+fn configured(plan: Plan, own: &[(&str, &str)]) -> Plan {
     SETTINGS
         .iter()
+        .chain(own)
         .fold(plan, |plan, (name, value)| plan.set(name, value))
 }
 
@@ -181,21 +211,6 @@ impl Run<'_> {
         let advertised = self
             .session(1, "coverage")
             .quiet("ApiVersions", 0, json!({}));
-        let mut uncovered = Vec::new();
-        for api in advertised["ApiKeys"].as_array().unwrap() {
-            let [key, min, max] =
-                ["ApiKey", "MinVersion", "MaxVersion"].map(|it| api[it].as_i64().unwrap() as i16);
-            let name = self
-                .schemas
-                .api_name(key)
-                .unwrap_or("an API that Kafka lacks");
-            let missed: Vec<_> = (min..=max)
-                .filter(|&v| !compared.contains(&(name, v)))
-                .collect();
-            if !missed.is_empty() {
-                uncovered.push(format!("nothing compared {name} (key {key}) at {missed:?}"));
-            }
-        }
-        uncovered
+        coverage::gaps(self.schemas, &advertised, &compared)
     }
 }

@@ -27,9 +27,6 @@ use crate::record::Key;
 use crate::runtime::{GroupTimer, Scope, millis};
 use holding::Partitions;
 
-/// The first OffsetCommit version that can tell a member that its epoch is stale.
-const FIRST_COMMIT_VERSION: i16 = 9;
-
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub(super) struct TopicSize {
     #[prost(message, required, tag = "1")]
@@ -130,7 +127,8 @@ impl ConsumerGroup {
             group, assignment, ..
         } = self.epochs;
         let mut members = self.members.iter();
-        group == assignment && members.all(|(_, member)| member.holding.is_settled_at(assignment))
+        let is_assigned = group == assignment && !self.needs_new_epoch;
+        is_assigned && members.all(|(_, member)| member.holding.is_settled_at(assignment))
     }
 
     pub fn state_name(&self) -> &'static str {
@@ -149,6 +147,9 @@ impl ConsumerGroup {
         self.raise_epoch_if_needed();
         if std::mem::take(&mut self.are_epochs_unsaved) {
             self.epochs.emptied_ms = self.members.is_empty().then_some(scope.cx.now.unix_ms);
+            if self.members.is_empty() {
+                (self.epochs.assignment, self.epochs.topics) = (self.epochs.group, Vec::new());
+            }
             Stored::Consumer(self.epochs.clone()).write(scope, &self.id);
         }
         for id in std::mem::take(&mut self.unsaved_members) {
@@ -301,7 +302,7 @@ impl ConsumerGroup {
             .get(by.member_id)
             .ok_or(ErrorCode::UnknownMemberId)?;
         let is_classic = profile.offer.is_some();
-        if !is_classic && !by.is_transactional && by.version < FIRST_COMMIT_VERSION {
+        if !is_classic && !by.is_transactional && !by.knows_consumer_groups() {
             return Err(ErrorCode::UnsupportedVersion);
         }
         // A commit can cross the reply that raises the member's epoch. It is still good for
@@ -313,7 +314,7 @@ impl ConsumerGroup {
         };
         if by.epoch == holding.epoch || by.epoch < holding.epoch && partitions.all(was_held) {
             Ok(())
-        } else if is_classic || by.is_transactional {
+        } else if is_classic || !by.knows_consumer_groups() {
             Err(ErrorCode::IllegalGeneration)
         } else {
             Err(ErrorCode::StaleMemberEpoch)

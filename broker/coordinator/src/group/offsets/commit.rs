@@ -19,7 +19,7 @@ use crate::message::{Enlist, code};
 use crate::runtime::{Response, Scope};
 use crate::{Context, Coordinators, Kind, partitions};
 
-const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 9;
+const FIRST_VERSION_FOR_CONSUMER_GROUPS: i16 = 9;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 10;
 const FIRST_TXN_VERSION_THAT_ADDS: i16 = 5;
 const FIRST_TXN_VERSION_WITH_TOPIC_IDS: i16 = 6;
@@ -39,6 +39,14 @@ pub(in crate::group) struct Committer<'a> {
 }
 
 impl Committer<'_> {
+    /// Whether the client understands GROUP_ID_NOT_FOUND and STALE_MEMBER_EPOCH.
+    pub fn knows_consumer_groups(&self) -> bool {
+        match self.is_transactional {
+            true => self.version >= FIRST_TXN_VERSION_WITH_TOPIC_IDS,
+            false => self.version >= FIRST_VERSION_FOR_CONSUMER_GROUPS,
+        }
+    }
+
     pub fn is_anonymous(&self) -> bool {
         self.epoch < 0 && self.member_id.is_empty() && self.instance_id.is_none()
     }
@@ -81,7 +89,7 @@ impl<'a> Accepted<'a> {
             }
             let commit = Commit {
                 offset,
-                leader_epoch: leader_epoch.max(-1),
+                leader_epoch,
                 metadata: metadata.to_owned(),
                 committed_ms: cx.now.unix_ms,
                 expires_ms: None,
@@ -151,7 +159,11 @@ impl Response for TxnOffsetCommitResponse {
 /// The topics of the reply to either request, whose types differ only in name.
 macro_rules! results {
     ($cx:expr, $request:expr, $by_id:expr, $accepted:expr, $topic:ty, $partition:ty) => {{
-        let topics = $request.topics.iter().map(|asked| {
+        let named = $request
+            .topics
+            .iter()
+            .filter(|asked| !asked.partitions.is_empty());
+        let topics = named.map(|asked| {
             let topic = $cx.asked_topic(&asked.name, $by_id.then_some(TopicId(asked.topic_id)));
             let partitions = asked.partitions.iter().map(|asked| {
                 let metadata = asked.committed_metadata.as_deref();
@@ -183,15 +195,11 @@ impl Groups {
         if accepted.bytes() > MAX_COMMIT_BYTES {
             return Err(ErrorCode::InvalidCommitOffsetSize);
         }
-        let knows_not_found = match by.is_transactional {
-            true => by.version >= FIRST_TXN_VERSION_WITH_TOPIC_IDS,
-            false => by.version >= FIRST_VERSION_WITH_GROUP_NOT_FOUND,
-        };
         match self.groups.get(accepted.group) {
             Some(Group::Classic(group)) => group.admit_commit(scope, by),
             Some(Group::Consumer(group)) => group.admit_commit(by, accepted.partitions()),
             None if by.epoch < 0 => self.ensure(scope, accepted.group).map(drop),
-            None if knows_not_found => Err(ErrorCode::GroupIdNotFound),
+            None if by.knows_consumer_groups() => Err(ErrorCode::GroupIdNotFound),
             None => Err(ErrorCode::IllegalGeneration),
         }
     }
@@ -277,7 +285,13 @@ impl Coordinators {
                 groups.offsets.check_epoch(producer, epoch.into())?;
                 Ok(groups.offsets.has_open_transaction(producer, epoch))
             });
-        if is_open != Ok(false) {
+        let by_id = call.version() >= FIRST_TXN_VERSION_WITH_TOPIC_IDS;
+        let has_partition = request.topics.iter().any(|asked| {
+            let topic = cx.asked_topic(&asked.name, by_id.then_some(TopicId(asked.topic_id)));
+            let mut indexes = asked.partitions.iter().map(|asked| asked.partition_index);
+            topic.is_ok_and(|topic| indexes.any(|index| topic.partition(index).is_some()))
+        });
+        if is_open != Ok(false) || !has_partition {
             return self.commit_enlisted_offsets(cx, call, &request, is_open.err());
         }
         let enlist = Enlist {
