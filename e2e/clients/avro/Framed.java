@@ -55,11 +55,12 @@ public final class Framed {
   private static byte[] order(Random random) throws IOException {
     byte[] body = new byte[random.nextInt(2000)];
     random.nextBytes(body);
-    var order = new GenericRecordBuilder(ORDER).set("id", random.nextLong());
+    var order = new GenericRecordBuilder(ORDER);
+    order.set("id", random.nextLong()).set("body", ByteBuffer.wrap(body));
     var out = new ByteArrayOutputStream();
     out.write(ByteBuffer.allocate(5).put((byte) 0).putInt(random.nextInt()).array());
     var encoder = EncoderFactory.get().directBinaryEncoder(out, null);
-    new GenericDatumWriter<>(ORDER).write(order.set("body", ByteBuffer.wrap(body)).build(), encoder);
+    new GenericDatumWriter<>(ORDER).write(order.build(), encoder);
     return out.toByteArray();
   }
 }

@@ -63,7 +63,7 @@ public final class Rebalances {
 
   /** Starts a member, and returns what makes it leave. */
   private Runnable join() {
-    // Members learn of a rebalance by heartbeat: the default interval would be all that is measured.
+    // Members learn of a rebalance by heartbeat, whose default interval would hide all else.
     var consumer = clients.consumer("group.id=" + topic, "heartbeat.interval.ms=100");
     var listener =
         new ConsumerRebalanceListener() {
