@@ -27,10 +27,17 @@ pub enum Mode {
     Existing,
     /// A missing file is created.
     Create,
-    /// A missing file is created. Each write is durable when it returns, and bypasses the page
-    /// cache where the file system can. Positions, lengths and buffers must be multiples of
-    /// [`BLOCK`].
+    /// A missing file is created. It bypasses the page cache where the file system can. Positions,
+    /// lengths and buffers must be multiples of [`BLOCK`].
     Direct,
+    /// As `Direct`, and each write is durable when it returns.
+    Durable,
+}
+
+impl Mode {
+    fn is_direct(self) -> bool {
+        matches!(self, Self::Direct | Self::Durable)
+    }
 }
 
 /// One name in a directory.

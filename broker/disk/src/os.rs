@@ -40,8 +40,8 @@ impl OsDisk {
 impl Disk for OsDisk {
     fn open(&self, path: &str, mode: Mode) -> io::Result<Arc<dyn File>> {
         let flags = match mode {
-            Mode::Direct => OFlags::DSYNC,
-            Mode::Existing | Mode::Create => OFlags::empty(),
+            Mode::Durable => OFlags::DSYNC,
+            Mode::Existing | Mode::Create | Mode::Direct => OFlags::empty(),
         };
         let file = fs::OpenOptions::new()
             .read(true)
@@ -50,7 +50,7 @@ impl Disk for OsDisk {
             .custom_flags(flags.bits().cast_signed())
             .truncate(false)
             .open(self.root.join(path))?;
-        if mode == Mode::Direct {
+        if mode.is_direct() {
             bypass_cache(&file)?;
         }
         Ok(Arc::new(OsFile(file)))
@@ -116,8 +116,7 @@ fn has_reliable_syncfs(dir: &fs::File) -> bool {
         && rustix::fs::fstatfs(dir).is_ok_and(|volume| [EXT4, XFS].contains(&volume.f_type))
 }
 
-/// Where the file system has no direct I/O the file stays cached, which costs only speed: its
-/// writes are synchronous either way.
+/// Where the file system has no direct I/O the file stays cached, which costs only speed.
 fn bypass_cache(file: &fs::File) -> io::Result<()> {
     match rustix::fs::fcntl_setfl(file, OFlags::DIRECT) {
         Err(Errno::INVAL) => Ok(()),

@@ -100,7 +100,7 @@ impl Files {
         Ok(self.open(name, part, Mode::Create)?.0)
     }
 
-    /// A segment's file for durable writes. Its name is durable too.
+    /// A segment's file for direct writes. Its name is durable.
     pub fn direct(&self, name: &SegmentName) -> Result<Arc<dyn File>, StoreError> {
         let (file, is_new) = self.open(name, Part::Direct, Mode::Direct)?;
         if is_new && let Err(error) = self.sync_names([name.partition.topic]) {
@@ -181,7 +181,7 @@ impl Files {
         self.check_sync(file.sync(), path)
     }
 
-    /// Writes to a file in [`Mode::Direct`]. After a shortage the caller may write it all again.
+    /// Writes to a file in [`Mode::Durable`]. After a shortage the caller may write it all again.
     pub fn write_durably(
         &self,
         file: &dyn File,

@@ -73,7 +73,7 @@ impl Journal {
     pub fn open(files: &Files, cursor: Cursor, len: u64) -> Result<Self, StoreError> {
         let mut zeros = AlignedBuffer::default();
         let mut open = |path| {
-            let file = files.open_path(path, Mode::Direct)?;
+            let file = files.open_path(path, Mode::Durable)?;
             let size = file.size().map_err(StoreError::io("measure", path))?;
             for position in (size.next_multiple_of(BLOCK as u64)..len).step_by(STRIDE) {
                 let count = (len - position).min(STRIDE as u64) as usize;

@@ -320,7 +320,7 @@ impl Readable for MemoryFile {
 impl File for MemoryFile {
     fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         let shape = [bytes.as_ptr().addr(), bytes.len(), position as usize];
-        if self.mode == Mode::Direct && shape.iter().any(|part| part % BLOCK != 0) {
+        if self.mode.is_direct() && shape.iter().any(|part| part % BLOCK != 0) {
             return Err(ErrorKind::InvalidInput.into());
         }
         let mut state = self.for_change(position + bytes.len() as u64)?;
@@ -328,8 +328,8 @@ impl File for MemoryFile {
         let write = lock(&self.content).write(bytes, position as usize);
         drop(state);
         match self.mode {
-            Mode::Direct => self.for_change(0)?.sync(&self.content, write),
-            Mode::Existing | Mode::Create => Ok(()),
+            Mode::Durable => self.for_change(0)?.sync(&self.content, write),
+            Mode::Existing | Mode::Create | Mode::Direct => Ok(()),
         }
     }
 

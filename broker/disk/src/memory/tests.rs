@@ -59,12 +59,12 @@ fn a_sync_that_follows_a_failed_one_succeeds_without_the_data() {
 }
 
 #[test]
-fn a_direct_write_must_be_aligned_and_makes_only_itself_durable() {
+fn a_durable_write_must_be_aligned_and_makes_only_itself_durable() {
     let seen = outcomes(|disk, file| {
         disk.sync_dir("").unwrap();
         file.write_all_at(&[1], 0).unwrap();
         let (direct, mut buffer) = (
-            disk.open("a", Mode::Direct).unwrap(),
+            disk.open("a", Mode::Durable).unwrap(),
             AlignedBuffer::default(),
         );
         let block = buffer.take(BLOCK);

@@ -1,7 +1,9 @@
 //! Writing a run of batches to their segment.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use ottla_disk::{AlignedBuffer, BLOCK};
+use ottla_disk::{AlignedBuffer, BLOCK, File};
 use ottla_wire::BatchHeader;
 
 use super::{Place, Slots};
@@ -12,6 +14,8 @@ use crate::files::{Files, Part, SegmentName};
 /// the buffer of a cached one should stay in the processor's cache.
 const DIRECT_STRIDE: usize = 2 << 20;
 const CACHED_STRIDE: usize = 256 << 10;
+/// The most space that a segment takes beyond its batches.
+const AHEAD: u64 = 8 << 20;
 
 /// Batches that lie end to end in one segment.
 #[derive(Debug)]
@@ -64,25 +68,34 @@ impl Extent {
         })
     }
 
-    /// Writes past the page cache, which takes half the CPU, and returns once that is durable.
+    /// Writes past the page cache, which takes half the CPU, and returns the file to sync.
     ///
     /// It writes whole blocks, so every earlier batch must be in the file, and no later one may be
     /// on its way there. `lead` is what precedes it in its first block; without it, that is read.
-    pub fn write_durably(
+    /// Space is taken ahead of it, up to `segment_bytes`.
+    pub fn write_direct(
         &self,
         files: &Files,
         buffer: &mut AlignedBuffer,
         lead: Option<&[u8]>,
-    ) -> Result<(), StoreError> {
+        segment_bytes: u64,
+    ) -> Result<Arc<dyn File>, StoreError> {
         let lead = match lead {
             Some(lead) => lead,
             None => &self.read_lead(files)?,
         };
         let file = files.direct(&self.name)?;
+        let end = self.end();
+        if file.size().is_ok_and(|size| size < end) {
+            // It only spares later writes an allocation each, so a failure changes nothing.
+            let _ = file.allocate((end + end.min(AHEAD)).min(segment_bytes).max(end));
+        }
         self.gather(lead, DIRECT_STRIDE, buffer, |blocks, len, position| {
             blocks[len..].fill(0);
-            files.write_durably(&*file, self.name, blocks, position)
-        })
+            let written = file.write_all_at(blocks, position);
+            written.map_err(StoreError::io("write", self.name))
+        })?;
+        Ok(file)
     }
 
     fn read_lead(&self, files: &Files) -> Result<Vec<u8>, StoreError> {

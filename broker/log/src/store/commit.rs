@@ -98,6 +98,7 @@ struct Large {
     id: LogId,
     extent: Extent,
     lead: Option<Vec<u8>>,
+    segment_bytes: u64,
     /// False if there was no space, so that the journal took it after all.
     is_written: bool,
 }
@@ -131,17 +132,8 @@ impl Commit {
     /// Large appends are durable before the frame that mentions them is written, so recovery can
     /// trust every frame that it finds without reading a segment.
     pub fn run(&mut self, files: &Files) -> Result<(), StoreError> {
-        for large in &mut self.large {
-            match large
-                .extent
-                .write_durably(files, &mut self.buffer, large.lead.as_deref())
-            {
-                Ok(()) => large.is_written = true,
-                Err(error) if error.is_shortage() => {}
-                Err(error) => return Err(error),
-            }
-        }
         if !self.large.is_empty() {
+            self.write_large_appends(files)?;
             self.shorten_large_appends();
         }
         let is_last = self.snapshot.is_some();
@@ -154,6 +146,28 @@ impl Commit {
         self.round.records.shrink_to(KEPT_RECORDS);
         self.buffer.shrink(KEPT_BUFFER_BYTES);
         Ok(())
+    }
+
+    /// All writes come before the first sync, so that the file system commits them together.
+    fn write_large_appends(&mut self, files: &Files) -> Result<(), StoreError> {
+        let mut unsynced = Vec::new();
+        for large in &mut self.large {
+            let Large {
+                extent,
+                lead,
+                segment_bytes,
+                ..
+            } = large;
+            match extent.write_direct(files, &mut self.buffer, lead.as_deref(), *segment_bytes) {
+                Ok(file) => unsynced.push((file, extent.name)),
+                Err(error) if error.is_shortage() => continue,
+                Err(error) => return Err(error),
+            }
+            large.is_written = true;
+        }
+        unsynced
+            .iter()
+            .try_for_each(|(file, name)| files.sync(&**file, name))
     }
 
     /// Leaves only the headers of the batches that are in their segments. A marker stays whole,
@@ -201,6 +215,7 @@ impl Store {
                         id,
                         lead: log.tail.lead_of(&extent),
                         extent,
+                        segment_bytes: log.config.segment_bytes,
                         is_written: false,
                     });
                 }
