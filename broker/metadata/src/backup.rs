@@ -10,6 +10,8 @@ use ottla_wire::{PartitionId, TopicId};
 use prost::{Message, Oneof};
 use uuid::Uuid;
 
+use crate::Refusal;
+
 pub const API_KEY: i16 = 10_001;
 pub const API_VERSION: i16 = 0;
 
@@ -23,7 +25,7 @@ pub struct Call {
     /// One attempt at a backup. A broker serves one at a time.
     #[prost(fixed64, tag = "1")]
     pub session: u64,
-    #[prost(oneof = "Step", tags = "2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Step", tags = "2, 3, 4, 5, 6, 7, 8, 9")]
     pub step: Option<Step>,
 }
 
@@ -51,6 +53,9 @@ pub enum Step {
     /// Lets the broker check this many more of its stored bytes.
     #[prost(uint64, tag = "8")]
     Scrub(u64),
+    /// Gives the cluster's users, ACLs and quotas.
+    #[prost(message, tag = "9")]
+    Access(()),
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -107,6 +112,25 @@ pub struct Answer {
     pub next_producer_id: i64,
     #[prost(message, optional, tag = "6")]
     pub scrubbed: Option<Scrubbed>,
+    /// Encoded [`AccessRules`](crate::access::AccessRules).
+    #[prost(bytes = "bytes", tag = "7")]
+    pub access: Bytes,
+}
+
+impl Answer {
+    pub fn to_bytes(&self) -> Bytes {
+        self.encode_to_vec().into()
+    }
+}
+
+impl From<Refusal> for Answer {
+    fn from(refusal: Refusal) -> Self {
+        Self {
+            error_code: refusal.code.code().into(),
+            error_message: refusal.message,
+            ..Self::default()
+        }
+    }
 }
 
 /// A partition as its leader has it.

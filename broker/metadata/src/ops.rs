@@ -6,6 +6,7 @@
 
 use ottla_wire::{ClusterId, DiskId, NodeId, PartitionId, ProducerId};
 
+use crate::access::AccessChange;
 use crate::{FormatVersion, Layout, Refusal, Roles};
 
 pub const API_KEY: i16 = 10_000;
@@ -13,6 +14,8 @@ pub const API_VERSION: i16 = 0;
 
 /// The most partitions or topics that any list of examples names. Counts are always whole.
 pub const MAX_NAMED: usize = 20;
+/// The most changes in one [`Op::RestoreAccess`].
+pub const MAX_RESTORED: usize = 1_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -54,6 +57,8 @@ pub enum Op {
     FinalizeFormat,
     /// Hands out no more producer ids below this one, as restored batches may carry them.
     ReserveProducerIds(ProducerId),
+    /// Puts back users, ACLs and quotas from a backup.
+    RestoreAccess(Vec<AccessChange>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -25,7 +25,7 @@ protobuf!(struct Broker {
     1: id, 2: epoch, 3: incarnation, 4: disk, 5: rack, 6: listeners, 7: peer_address, 8: roles,
     9: newest_format, 10: fenced, 11: stopping,
 });
-protobuf!(struct Layout { 1: size, 2: voters, 3: racks, 4: retiring, 5: pinned });
+protobuf!(struct Layout { 1: size, 2: voters, 3: racks, 4: retiring, 5: pinned, 6: advertised });
 protobuf!(struct Lease { 1: holder, 2: ttl_ms });
 protobuf!(struct Topic { 1: id, 2: name, 3: settings, 4: partitions });
 protobuf!(struct Partition {
@@ -79,6 +79,7 @@ impl Encoded for Image {
         for topic in std::mem::take(&mut image.stored.topics).into_values() {
             image.insert_topic(topic);
         }
+        image.amend_brokers();
         Ok(image)
     }
 }
@@ -114,6 +115,7 @@ protobuf!(enum Op {
     8: Unregister { 1: 0 as node },
     9: FinalizeFormat {},
     10: ReserveProducerIds { 1: 0 as below },
+    11: RestoreAccess { 1: 0 as changes },
 });
 protobuf!(enum Outcome {
     1: Done {},

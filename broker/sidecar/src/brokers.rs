@@ -7,6 +7,7 @@ use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::Encodable;
 use ottla_client::{Client, Connection, Options, check, text};
 use ottla_metadata::backup::{API_KEY, API_VERSION, Answer, Call, Step};
+use ottla_tls::{Live, Peer};
 use prost::Message;
 
 use crate::Result;
@@ -16,15 +17,25 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const CORRELATION_ID_LEN: usize = 4;
 
 /// Where a cluster is reached. Each worker makes a client of its own from it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Cluster {
     pub addresses: Vec<String>,
     pub options: Options,
+    /// Takes the place of the TLS in `options`, for a process that outlives its certificate.
+    pub peer_tls: Option<Live<Peer>>,
 }
 
 impl Cluster {
     pub fn client(&self) -> Client {
-        Client::new(&self.addresses, self.options.clone())
+        Client::new(&self.addresses, self.options())
+    }
+
+    pub(crate) fn options(&self) -> Options {
+        let renewed = self.peer_tls.as_ref().map(|files| files.get().connector);
+        Options {
+            tls: renewed.or_else(|| self.options.tls.clone()),
+            ..self.options.clone()
+        }
     }
 }
 

@@ -27,6 +27,8 @@ pub enum Error {
     Moved(String),
     #[error("topic {0:?} exists already; restore into a new cluster, or add --resume to go on")]
     TopicExists(String),
+    #[error("topic {0:?} holds records that are not the restore point's; delete it, and try again")]
+    OtherRecords(String),
 }
 
 impl Error {

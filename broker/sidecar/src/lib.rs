@@ -24,7 +24,6 @@ pub use brokers::Cluster;
 pub use error::{Error, Result};
 pub use restore::{Restore, verify};
 
-#[derive(Clone, Debug)]
 pub struct Config {
     pub data_dir: PathBuf,
     /// The broker that it stands beside.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ottla_metadata::ops::{Op, Outcome};
+use ottla_metadata::access::AccessChange;
+use ottla_metadata::ops::{MAX_RESTORED, Op, Outcome};
 use ottla_metadata::{Layout, Lease, Record, Refusal, election, unregister};
 use ottla_wire::{ErrorCode, Moment, NodeId, ProducerId};
 
@@ -48,6 +49,7 @@ impl Controller {
             Op::CancelMoves => self.cancel_moves(),
             Op::Unregister(node) => self.unregister(cx, node),
             Op::ReserveProducerIds(below) => self.reserve_producer_ids(below),
+            Op::RestoreAccess(changes) => self.restore_access(changes),
             Op::FinalizeFormat => {
                 if let Some(record) = ottla_admin::finalize_format(self.draft.image()) {
                     self.draft.write(record);
@@ -77,17 +79,7 @@ impl Controller {
             );
             return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
         }
-        let moved: Vec<_> = (layout.racks.clone().into_iter())
-            .filter(|(id, rack)| {
-                image
-                    .broker(*id)
-                    .is_some_and(|it| it.rack.as_ref() != Some(rack))
-            })
-            .collect();
         self.draft.write(Record::Layout(layout));
-        for (node, rack) in moved {
-            self.edit(node, |broker| broker.rack = Some(rack));
-        }
         self.plan_moves(cx);
         Ok(Outcome::Done)
     }
@@ -212,6 +204,18 @@ impl Controller {
         Ok(Outcome::Done)
     }
 
+    fn restore_access(&mut self, changes: Vec<AccessChange>) -> Verdict {
+        if changes.len() > MAX_RESTORED {
+            return Err(invalid(format!(
+                "one call restores at most {MAX_RESTORED} entries"
+            )));
+        }
+        for change in changes {
+            self.draft.write(Record::Access(change));
+        }
+        Ok(Outcome::Done)
+    }
+
     fn unregister(&mut self, cx: &Context<'_>, node: NodeId) -> Verdict {
         if self.draft.image().broker(node).is_some() {
             let record = unregister(self.draft.image(), cx.quorum, node)?;
@@ -233,10 +237,13 @@ fn check_layout(layout: &Layout) -> Result<(), Refusal> {
         layout.racks.len(),
         layout.retiring.len(),
         layout.pinned.len(),
+        layout.advertised.len(),
     ];
     if counts.iter().any(|count| *count > MAX_NODES) {
         return Err(invalid(format!("a layout names {MAX_NODES} nodes at most")));
     }
+    let mut addresses = layout.advertised.values().flat_map(|it| it.values());
+    addresses.try_for_each(|(host, _)| check_name("a host", host))?;
     (layout.racks.values()).try_for_each(|rack| check_name("a rack", rack))
 }
 

@@ -9,6 +9,7 @@ use ottla_log::Origin;
 use ottla_metadata::backup::{
     API_VERSION, Answer, Call, HOLD_LIMIT, Led, Load, Range, SESSION_LIMIT, Scrubbed, Step,
 };
+use ottla_metadata::codec::Encoded;
 use ottla_metadata::{Refusal, TRANSACTIONS_TOPIC};
 use ottla_wire::api::{self, ApiKey, Header};
 use ottla_wire::{ErrorCode, LeaderEpoch, Moment, Offset, PartitionId, marker};
@@ -68,17 +69,8 @@ impl Node {
         let Call { session, step } = Call::decode(body.freeze())?;
         let step = step.filter(|_| header.version == API_VERSION);
         let step = step.ok_or("a backup call of a newer release")?;
-        let answer = self
-            .take_step(session, step)
-            .unwrap_or_else(|refusal| Answer {
-                error_code: refusal.code.code().into(),
-                error_message: refusal.message,
-                ..Answer::default()
-            });
-        self.answer(
-            request,
-            api::reply_encoded(&header, answer.encode_to_vec().into()),
-        );
+        let answer = self.take_step(session, step).unwrap_or_else(Answer::from);
+        self.answer(request, api::reply_encoded(&header, answer.to_bytes()));
         Ok(())
     }
 
@@ -93,6 +85,13 @@ impl Node {
         let partitions = match step {
             Step::Hold(()) => return self.hold_commits(session),
             Step::Scrub(bytes) => return Ok(self.scrub(bytes)),
+            Step::Access(()) => {
+                let access = self.image.access().encode();
+                return Ok(Answer {
+                    access,
+                    ..Answer::default()
+                });
+            }
             Step::Cut(()) => {
                 self.requests.backups.renew(session, now)?;
                 let led = self.all_led(false)?;

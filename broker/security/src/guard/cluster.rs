@@ -8,6 +8,7 @@ use kafka_protocol::messages::*;
 use ottla_metadata::Refusal;
 use ottla_metadata::access::Operation::{self, Alter, AlterConfigs, Describe, DescribeConfigs};
 use ottla_metadata::access::{CLUSTER_RESOURCE, ResourceType};
+use ottla_metadata::backup::Answer;
 use ottla_metadata::codec::Encoded;
 use ottla_metadata::ops::{Op, Outcome};
 use ottla_wire::ErrorCode;
@@ -29,6 +30,17 @@ pub(super) fn ottla_op(caller: &Caller<'_>, body: &[u8]) -> Result<Verdict, Guar
     Ok(Verdict::Refuse(
         Outcome::Refused(Refusal::new(code, message)).encode(),
     ))
+}
+
+/// These read password hashes and write to any partition, so they are for a broker's equals.
+pub(super) fn backup_call(caller: &Caller<'_>) -> Verdict {
+    caller
+        .cluster(Operation::ClusterAction)
+        .err()
+        .map_or(Verdict::Pass, |code| {
+            let message = format!("{} needs ClusterAction on the cluster", caller.principal);
+            Verdict::Refuse(Answer::from(Refusal::new(code, message)).to_bytes())
+        })
 }
 
 /// What the caller may do with the cluster, which only one that may describe it is told.

@@ -53,6 +53,9 @@ pub enum GuardError {
 }
 
 pub fn guard(caller: &Caller<'_>, header: &Header, body: &[u8]) -> Result<Verdict, GuardError> {
+    if header.key == ottla_metadata::backup::API_KEY {
+        return Ok(cluster::backup_call(caller));
+    }
     let Some(key) = header.api() else {
         return cluster::ottla_op(caller, body);
     };

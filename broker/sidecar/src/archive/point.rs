@@ -20,6 +20,8 @@ pub struct Point {
     pub next_producer_id: i64,
     /// Those set for all brokers while the cluster ran.
     pub settings: BTreeMap<String, String>,
+    /// Users with their password hashes, ACLs and quotas, in base64 of the metadata log's encoding.
+    pub access: String,
     pub topics: Vec<Topic>,
     /// By group, topic and partition.
     pub groups: BTreeMap<String, BTreeMap<String, BTreeMap<i32, Committed>>>,

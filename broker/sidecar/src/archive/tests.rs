@@ -61,7 +61,8 @@ async fn format_one_keeps_its_names_and_its_text() {
         .or_default()
         .insert("t1".into(), [(0, committed)].into());
     let text = concat!(
-        r#"{"format":1,"unixMs":5,"nextProducerId":0,"settings":{},"topics":[{"name":"t1","#,
+        r#"{"format":1,"unixMs":5,"nextProducerId":0,"settings":{},"access":"","#,
+        r#""topics":[{"name":"t1","#,
         r#""id":"AAAAAAAAAAAAAAAAAAAAAQ","replicationFactor":3,"settings":{},"partitions":"#,
         r#"[{"lineage":4,"start":0,"end":9}]}],"#,
         r#""groups":{"g":{"t1":{"0":{"offset":7,"metadata":null}}}}}"#,

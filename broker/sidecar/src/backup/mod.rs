@@ -12,14 +12,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::try_join_all;
 use kafka_protocol::messages::MetadataResponse;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use ottla_metadata::backup::SESSION_LIMIT;
+use ottla_metadata::backup::{SESSION_LIMIT, Step};
 use ottla_wire::{PartitionId, TopicId};
 
 use crate::archive::{Cut, FORMAT, Topic};
-use crate::brokers::patiently;
+use crate::brokers::{call, patiently};
 use crate::{Archive, Cluster, Error, Point, PointName, Result};
 use copy::{Progress, Task};
 pub use schedule::{Schedule, keep_up};
@@ -89,7 +90,7 @@ impl Backup {
         metadata: &MetadataResponse,
         report: &impl Fn(usize, usize),
     ) -> Result<PointName> {
-        let mut session = Session::open(metadata, &self.cluster.options).await?;
+        let mut session = Session::open(metadata, &self.cluster.options()).await?;
         let outcome = self.cut_and_copy(&mut session, report).await;
         session.release().await;
         outcome
@@ -221,6 +222,8 @@ impl Backup {
             unix_ms,
             next_producer_id: snapshot.next_producer_id,
             settings: describe::cluster_settings(&mut client).await?,
+            access: BASE64_STANDARD
+                .encode(call(client.any().await?, 0, Step::Access(())).await?.access),
             topics,
             groups: snapshot.groups,
         })

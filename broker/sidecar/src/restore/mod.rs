@@ -1,10 +1,11 @@
 //! Checking a restore point, and building a cluster's contents from one.
 
+mod target;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use bytes::Bytes;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use kafka_protocol::messages::OffsetCommitRequest;
@@ -12,20 +13,17 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use ottla_client::{Client, ConfigResource, Coordinator, NewTopic, check, text};
-use ottla_metadata::backup::{Led, Load, Name, Range, Step};
-use ottla_metadata::ops::Op;
-use ottla_wire::{
-    BatchBuilder, Compression, ErrorCode, LeaderEpoch, Offset, PartitionId, ProducerId, batches,
-    stamp,
-};
+use ottla_metadata::access::{AccessChange, AccessRules};
+use ottla_metadata::codec::Encoded;
+use ottla_metadata::ops::{MAX_RESTORED, Op};
+use ottla_wire::{ErrorCode, PartitionId, ProducerId};
 
 use crate::archive::{Committed, Cut, Run, Topic, chain};
-use crate::brokers::{call, patiently};
+use crate::brokers::patiently;
 use crate::{Archive, Cluster, Error, Point, Result};
+use target::Target;
 
 const WORKERS: usize = 4;
-const POLL: Duration = Duration::from_millis(2);
-const POLLS: usize = 1_000;
 /// The last version that names topics.
 const OFFSET_COMMIT_VERSION: i16 = 9;
 
@@ -127,6 +125,11 @@ impl Restore {
             let request = commit_request(group, offsets, &topics);
             patiently(async || commit(&mut client, group, &request).await).await?;
         }
+        // Last, because they may take away the rights of whoever is restoring.
+        for changes in access_changes(point)?.chunks(MAX_RESTORED) {
+            let restore = Op::RestoreAccess(changes.to_vec());
+            patiently(async || Ok(client.op(&restore).await?)).await?;
+        }
         Ok(())
     }
 
@@ -193,123 +196,25 @@ impl Restore {
     }
 }
 
-/// One partition that is being restored.
-struct Target<'a> {
-    restore: &'a Restore,
-    client: &'a mut Client,
-    topic: &'a str,
-    index: i32,
-}
-
-impl Target<'_> {
-    async fn fill(&mut self, chain: &[Run], cut: Cut, advance: &impl Fn()) -> Result<()> {
-        let mut end = patiently(async || self.await_commit().await).await?.end;
-        let (loaded, left) = chain.split_at(chain.partition_point(|run| run.end <= end));
-        loaded.iter().for_each(|_| advance());
-        let archive = &self.restore.archive;
-        let mut next = download(archive, left.first()).await?;
-        for place in 0..left.len() {
-            let records = next;
-            let loading = patiently(async || self.load(&records, end).await);
-            (end, next) = tokio::try_join!(loading, download(archive, left.get(place + 1)))?;
-            advance();
-        }
-        if end < cut.end {
-            // The log had no record before its end, so an empty batch takes the offsets there.
-            let mut filler = BatchBuilder::new(Compression::None).finish();
-            stamp(&mut filler, Offset(cut.end - 1), LeaderEpoch::NONE);
-            let filler = filler.freeze();
-            patiently(async || self.load(&filler, end).await).await?;
-        }
-        let finish = |partition| {
-            Step::Finish(Range {
-                partition,
-                start: cut.start,
-                end: cut.end,
-            })
-        };
-        let is_finished =
-            |led: &Led| led.committed.end == led.end && led.committed.start >= cut.start;
-        patiently(async || self.poll(finish, is_finished).await)
-            .await
-            .map(drop)
-    }
-
-    /// Appends the batches that the log lacks, which ended at `before` when they were first tried.
-    /// Returns its end once they are committed, so no change of leader can take them back.
-    async fn load(&mut self, records: &Bytes, before: i64) -> Result<i64> {
-        let after = self.await_commit().await?.end;
-        let (mut skipped, mut reached) = (0, before);
-        for batch in batches(records).map_while(Result::ok) {
-            if batch.end_offset().0 <= after {
-                (skipped, reached) = (skipped + batch.size(), reached.max(batch.end_offset().0));
-            }
-        }
-        let records = records.slice(skipped..);
-        // If the log holds anything but these batches, the broker refuses and says why.
-        let load = |partition| {
-            Step::Load(Load {
-                partition,
-                after: reached,
-                records: records.clone(),
-            })
-        };
-        let loaded = self.ask(load).await?.end;
-        match self.await_commit().await?.end {
-            end if end < loaded => Err(Error::Moved(
-                "a new leader lacks what was loaded".to_owned(),
-            )),
-            _ => Ok(loaded),
+fn access_changes(point: &Point) -> Result<Vec<AccessChange>> {
+    let object = "the point's users and ACLs";
+    let bytes = BASE64_STANDARD
+        .decode(&point.access)
+        .map_err(|cause| Error::damaged(object, cause))?;
+    let rules = AccessRules::decode(&bytes).map_err(|cause| Error::damaged(object, cause))?;
+    let mut changes: Vec<_> = rules.acls(None).map(AccessChange::AddAcl).collect();
+    for (user, credentials) in rules.credentials() {
+        for (hash, credential) in credentials {
+            changes.push(AccessChange::Credential(
+                user.clone(),
+                *hash,
+                Some(credential.clone()),
+            ));
         }
     }
-
-    async fn await_commit(&mut self) -> Result<Led> {
-        let look = |partition| {
-            Step::Load(Load {
-                partition,
-                ..Load::default()
-            })
-        };
-        self.poll(look, |led| led.committed.end == led.end).await
-    }
-
-    async fn poll(
-        &mut self,
-        step: impl Fn(Name) -> Step,
-        is_done: impl Fn(&Led) -> bool,
-    ) -> Result<Led> {
-        for _ in 0..POLLS {
-            let led = self.ask(&step).await?;
-            if is_done(&led) {
-                return Ok(led);
-            }
-            tokio::time::sleep(POLL).await;
-        }
-        Err(Error::Moved(format!(
-            "the replicas of topic {:?} are not keeping up",
-            self.topic
-        )))
-    }
-
-    async fn ask(&mut self, step: impl Fn(Name) -> Step) -> Result<Led> {
-        let (topic, index) = (self.topic, self.index);
-        let asking = async {
-            let (leader, topic) = self.client.leader(topic, index).await?;
-            call(leader, 0, step(PartitionId { topic, index }.into())).await
-        };
-        let answer = asking
-            .await
-            .inspect_err(|_| *self.client = self.restore.cluster.client());
-        let omitted = || ottla_client::Error::Omitted(format!("topic {topic:?}"));
-        Ok(answer?.partitions.pop().ok_or_else(omitted)?)
-    }
-}
-
-async fn download(archive: &Archive, run: Option<&Run>) -> Result<Bytes> {
-    match run {
-        Some(run) => archive.get_run(run).await,
-        None => Ok(Bytes::new()),
-    }
+    let quotas = rules.quotas().iter();
+    changes.extend(quotas.map(|(entity, quota)| AccessChange::Quota(entity.clone(), *quota)));
+    Ok(changes)
 }
 
 /// Without the offsets of partitions that the point lacks, and with none past a cut.
