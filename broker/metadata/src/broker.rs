@@ -80,6 +80,23 @@ pub struct Layout {
     pub retiring: BTreeSet<NodeId>,
     /// Nodes that an administrator has said must vote (`true`), or must not.
     pub pinned: BTreeMap<NodeId, bool>,
+    /// The host and port that clients are told in place of a listener's own, by the port that the
+    /// node registered for that listener. An address can so change without a restart.
+    pub advertised: BTreeMap<NodeId, BTreeMap<u16, (String, u16)>>,
+}
+
+impl Layout {
+    /// A node as it registered, with what this says of it on top.
+    pub(crate) fn amend(&self, mut broker: Broker) -> Broker {
+        broker.rack = self.racks.get(&broker.id).cloned().or(broker.rack);
+        let advertised = self.advertised.get(&broker.id);
+        for listener in &mut broker.listeners {
+            if let Some(address) = advertised.and_then(|it| it.get(&listener.port)) {
+                (listener.host, listener.port) = address.clone();
+            }
+        }
+        broker
+    }
 }
 
 /// A promise that a node may stop. Others are judged as though it already had.

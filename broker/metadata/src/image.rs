@@ -30,6 +30,8 @@ pub struct Load {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub(crate) stored: Stored,
+    /// The registrations, as the layout amends them.
+    brokers: BTreeMap<NodeId, Broker>,
     names: BTreeMap<Arc<str>, TopicId>,
     loads: BTreeMap<NodeId, Load>,
     partition_count: usize,
@@ -85,12 +87,17 @@ impl Image {
     }
 
     pub fn broker(&self, id: NodeId) -> Option<&Broker> {
+        self.brokers.get(&id)
+    }
+
+    /// The node without the rack and the addresses that the layout gives it.
+    pub fn registration(&self, id: NodeId) -> Option<&Broker> {
         self.stored.brokers.get(&id)
     }
 
     /// Every registered node in order of id, the fenced and the dedicated controllers included.
     pub fn brokers(&self) -> impl Iterator<Item = &Broker> + Clone {
-        self.stored.brokers.values()
+        self.brokers.values()
     }
 
     /// Whether the node may join an ISR or be elected.
@@ -223,12 +230,17 @@ impl Image {
                 (stored.cluster_id, stored.format) = (Some(*id), *format)
             }
             Record::Access(change) => stored.access.apply(change),
-            Record::Layout(layout) => stored.layout = layout.clone(),
+            Record::Layout(layout) => {
+                stored.layout = layout.clone();
+                self.amend_brokers();
+            }
             Record::Broker(broker) => {
                 stored.last_broker_epoch = stored.last_broker_epoch.max(broker.epoch.0);
                 stored.brokers.insert(broker.id, Broker::clone(broker));
+                (self.brokers).insert(broker.id, stored.layout.amend(Broker::clone(broker)));
             }
             Record::Unregister(id) => {
+                self.brokers.remove(id);
                 stored.brokers.remove(id);
                 stored.leases.remove(id);
                 stored.node_settings.remove(id);
@@ -269,6 +281,11 @@ impl Image {
                 );
             }
         }
+    }
+
+    pub(crate) fn amend_brokers(&mut self) {
+        let amend = |(id, it): (&NodeId, &Broker)| (*id, self.stored.layout.amend(it.clone()));
+        self.brokers = self.stored.brokers.iter().map(amend).collect();
     }
 
     pub(crate) fn insert_topic(&mut self, topic: Topic) {

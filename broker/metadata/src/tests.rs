@@ -60,6 +60,7 @@ fn records() -> Vec<Record> {
         racks: [(node, "r".into())].into(),
         retiring: [NodeId(3)].into(),
         pinned: [(node, true)].into(),
+        advertised: [(node, [(9092, ("x".into(), 1))].into())].into(),
     };
     let lease = Lease {
         holder: "h".into(),
@@ -261,4 +262,16 @@ fn assert_stable<T: Encoded + PartialEq + Debug>(bytes: &[u8]) {
     if let Ok(value) = T::decode(bytes) {
         assert_eq!(T::decode(&value.encode()).unwrap(), value);
     }
+}
+
+#[test]
+fn the_layout_gives_a_node_another_address_for_only_as_long_as_it_says_so() {
+    let mut image = image();
+    let address = |image: &Image| {
+        let listener = image.broker(NodeId(1)).unwrap().listener("n").unwrap();
+        format!("{}:{}", listener.host, listener.port)
+    };
+    assert_eq!(address(&image), "x:1");
+    image.apply(&Record::Layout(Layout::default()));
+    assert_eq!(address(&image), "h:9092");
 }

@@ -27,6 +27,9 @@ fn describe(record: &Record, image: &Image) -> String {
             let (topic, replicas) = (name(&id.topic), &state.replicas);
             format!("put {topic}-{} on {replicas:?}", id.index)
         }
+        Record::PlannedMove(id, target) => {
+            format!("planned {}-{} for {target:?}", name(&id.topic), id.index)
+        }
         // A credential shows none of its keys.
         _ => format!("{record:?}"),
     }

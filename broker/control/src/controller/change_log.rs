@@ -65,7 +65,11 @@ impl ChangeLog {
         new: &Partition,
     ) {
         let elected = new.leader.filter(|_| new.leader != old.leader);
-        let unclean = elected.is_some_and(|it| !old.isr.contains(&it) && !old.elr.contains(&it));
+        // A replica can join the ISR, complete a move and take over, all at its leader's one word.
+        let is_vouched_for = matches!(cause, Cause::LeaderAsked(_));
+        let is_complete =
+            |node| is_vouched_for || old.isr.contains(&node) || old.elr.contains(&node);
+        let unclean = elected.is_some_and(|node| !is_complete(node));
         let offline = new.leader.is_none() && old.leader.is_some();
         let tally = self.tallies.entry(cause).or_default();
         tally.partitions += 1;

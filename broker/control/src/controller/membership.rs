@@ -30,8 +30,7 @@ impl Controller {
             _ => None,
         };
         (broker.epoch, broker.fenced, broker.stopping) = (image.next_broker_epoch(), true, false);
-        broker.rack = image.layout().racks.get(&node).cloned().or(broker.rack);
-        tracing::info!(%node, epoch = %broker.epoch, rack = broker.rack, ?loss, "node registered");
+        tracing::info!(%node, epoch = %broker.epoch, ?loss, "node registered");
         if image.leases().contains_key(&node) {
             self.draft.write(Record::Lease(node, None));
         }
@@ -150,8 +149,8 @@ impl Controller {
         self.draft.sweep(Cause::Stopping(node), election::settle);
     }
 
-    pub(super) fn edit(&mut self, node: NodeId, edit: impl FnOnce(&mut Broker)) {
-        if let Some(broker) = self.draft.image().broker(node) {
+    fn edit(&mut self, node: NodeId, edit: impl FnOnce(&mut Broker)) {
+        if let Some(broker) = self.draft.image().registration(node) {
             let mut broker = Box::new(broker.clone());
             edit(&mut broker);
             self.draft.write(Record::Broker(broker));

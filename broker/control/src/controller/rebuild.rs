@@ -17,7 +17,9 @@ pub(super) fn leap(draft: &mut Draft) {
     tracing::warn!("the quorum was rebuilt: every node has to register again");
     let next = draft.image().next_producer_id();
     draft.write(Record::NextProducerId(ProducerId(next.0 + PRODUCER_IDS)));
-    for broker in draft.image().brokers().cloned().collect::<Vec<_>>() {
+    let image = draft.image();
+    let registrations = image.brokers().filter_map(|it| image.registration(it.id));
+    for broker in registrations.cloned().collect::<Vec<_>>() {
         draft.write(Record::Broker(Box::new(Broker {
             epoch: BrokerEpoch(broker.epoch.0 + BROKER_EPOCHS),
             incarnation: Incarnation(0),
