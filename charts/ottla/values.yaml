@@ -30,3 +30,16 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
+
+monitoring:
+  # These two are made only where the Prometheus Operator's CRDs are installed.
+  podMonitors: true
+  alerts: true
+  # Names of alerts to leave out, such as OttlaConsumerGroupBehind.
+  disabledAlerts: []
+  # Where you serve docs/monitoring.md. Each alert links to its section there.
+  runbookUrl: docs/monitoring.md
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  dashboard: true
+  # For all of the above, if your Prometheus selects by label: {release: kube-prometheus-stack}.
+  labels: {}

@@ -13,9 +13,8 @@ spec:
       labels:
         {{- include "ottla.labels" . | nindent 8 }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9644" }}
+      annotations: {{- mergeOverwrite $scrape .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "ottla.name" . }}
       enableServiceLinks: false
@@ -35,6 +34,9 @@ spec:
             - --cluster-domain={{ .Values.clusterDomain }}
             - --http-listen=0.0.0.0:9644
             - {{ printf "--log=%s" .Values.logLevel | quote }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
           ports:
             - {name: http, containerPort: 9644}
           livenessProbe:
