@@ -8,7 +8,7 @@ use crate::{KafkaCluster, Topic};
 
 /// Fields whose types are Kubernetes' own. Their inner descriptions would take a definition past
 /// the 256 KiB that `kubectl apply` can store.
-const BORROWED: [&str; 8] = [
+pub(crate) const BORROWED: [&str; 8] = [
     "affinity",
     "conditions",
     "env",

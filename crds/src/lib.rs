@@ -8,6 +8,8 @@ mod cluster;
 mod cluster_status;
 mod definitions;
 mod pods;
+#[cfg(test)]
+mod reference;
 mod topic;
 mod values;
 
