@@ -334,3 +334,29 @@ fn a_client_saves_up_one_second_and_then_pauses_to_keep_to_its_rate() {
     assert_eq!(charge(3, 500), Duration::from_millis(500));
     assert_eq!(charge(100, 2000), Duration::from_secs(1));
 }
+
+#[test]
+fn the_right_to_alter_the_cluster_does_not_reach_the_backup_calls() {
+    let header = ottla_wire::api::Header {
+        key: ottla_metadata::backup::API_KEY,
+        version: 0,
+        correlation_id: 0,
+        client_id: Default::default(),
+    };
+    for (operation, may_call) in [(Alter, false), (ClusterAction, true)] {
+        let mut record = acl(
+            "User:shop",
+            "*",
+            (Allow, operation, Literal, "kafka-cluster"),
+        );
+        if let Record::Access(AccessChange::AddAcl(acl)) = &mut record {
+            acl.resource = ResourceType::Cluster;
+        }
+        let mut image = Image::default();
+        image.apply(&record);
+        let verdict = ask(&image, |caller| {
+            crate::guard(&caller, &header, &[]).unwrap()
+        });
+        assert_eq!(matches!(verdict, crate::Verdict::Pass), may_call);
+    }
+}

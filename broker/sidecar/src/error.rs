@@ -41,7 +41,8 @@ impl Error {
 
     /// Whether another sidecar has its turn with the brokers.
     pub(crate) fn is_busy(&self) -> bool {
-        matches!(self, Self::Broker(error) if error.code() == Some(ErrorCode::ConcurrentTransactions))
+        let busy = Some(ErrorCode::ConcurrentTransactions);
+        matches!(self, Self::Broker(error) if error.code() == busy)
     }
 
     /// Whether it comes of a cluster in motion.

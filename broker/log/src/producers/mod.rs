@@ -31,7 +31,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    fn is_client(self) -> bool {
+    pub(crate) fn is_client(self) -> bool {
         matches!(self, Self::Client | Self::ClientV2)
     }
 }

@@ -56,7 +56,7 @@ impl Store {
                 batch: Bytes::new(),
             });
         }
-        self.check_room(log, batch.size())?;
+        self.check_room(log, batch.size(), batch.is_control())?;
         bytes.truncate(batch.size());
         stamp(&mut bytes, log.end(), epoch);
         let header = BatchHeader::parse(&bytes)?;
@@ -85,10 +85,11 @@ impl Store {
     ) -> Result<(), AppendError> {
         let log = self.log(id);
         let (mut end, mut epoch) = (log.end(), log.last_epoch());
-        let mut may_straddle = log.start() == end;
+        let (mut may_straddle, mut are_markers) = (log.start() == end, true);
         for batch in batches(&bytes) {
             let batch = batch?;
             batch.verify_crc()?;
+            are_markers &= batch.is_control();
             check_epoch(batch.leader_epoch(), epoch)?;
             let base = batch.base_offset();
             if base < end && !(may_straddle && batch.end_offset() > end) {
@@ -96,7 +97,7 @@ impl Store {
             }
             (end, epoch, may_straddle) = (batch.end_offset(), batch.leader_epoch(), false);
         }
-        self.check_room(log, bytes.len())?;
+        self.check_room(log, bytes.len(), are_markers)?;
         let mut rest = self.cache.copy_if_small(&bytes).unwrap_or(bytes);
         while let Ok(header) = BatchHeader::parse(&rest) {
             self.append(id, &header, rest.split_to(header.size()), now);
@@ -177,16 +178,18 @@ impl Store {
         };
         let producers = log.producers.as_ref().ok_or(AppendError::Loading)?;
         let limit = self.config.max_producers;
-        // A transaction must always be able to end.
-        let is_limited = self.catalog.producer_count >= limit && !batch.is_control();
+        // A coordinator's producers are bounded by its transactional ids, and must not be refused.
+        let is_limited = self.catalog.producer_count >= limit && origin.is_client();
         if is_limited && producers.get(producer).is_none() {
             return Err(AppendError::TooManyProducers(limit));
         }
         producers.check(producer, batch, origin, log.end())
     }
 
-    fn check_room(&self, log: &Log, bytes: usize) -> Result<(), AppendError> {
-        let must_stay_free = self.config.min_free_bytes >> u8::from(log.config.essential);
+    /// A marker is essential in any log: until it is written, its transaction holds up others.
+    fn check_room(&self, log: &Log, bytes: usize, is_marker: bool) -> Result<(), AppendError> {
+        let is_essential = log.config.essential || is_marker;
+        let must_stay_free = self.config.min_free_bytes >> u8::from(is_essential);
         if self.has_failed {
             Err(AppendError::Failed)
         } else if self.writer.room() < must_stay_free + bytes as u64 {

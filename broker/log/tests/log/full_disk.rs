@@ -4,7 +4,7 @@ use bytes::Bytes;
 use ottla_log::{AppendError, Event, LogConfig, Origin};
 use ottla_wire::Offset;
 
-use crate::rig::{Rig, partition, segments_of, sized};
+use crate::rig::{Rig, marker, partition, segments_of, sized};
 
 fn append_until_full(rig: &mut Rig, len: usize) -> Vec<Bytes> {
     let mut appended = Vec::new();
@@ -39,6 +39,9 @@ fn appends_are_refused_before_the_disk_is_full_and_resume_when_retention_makes_r
     assert!(rig.store.space().free > 50_000 && !rig.store.is_backlogged());
     assert!(rig.batches() == appended);
 
+    append_until_full(&mut rig, 0);
+    rig.try_append(marker(1, 0, true), Origin::Coordinator)
+        .unwrap();
     let essential = LogConfig {
         essential: true,
         ..LogConfig::default()

@@ -153,8 +153,10 @@ fn at_the_limit_new_producers_wait_until_idle_ones_expire_early() {
     (0..4).for_each(|id| drop(rig.append(idempotent(id, 0, 0))));
     assert!(refusal(&mut rig, idempotent(4, 0, 0), Origin::Client).is_retriable());
     rig.append(idempotent(3, 0, 1));
+    rig.try_append(transactional(9, 0, 0), Origin::Coordinator)
+        .unwrap();
     rig.wait(301);
-    assert_eq!(rig.append(idempotent(4, 0, 0)).base, Offset(5));
+    assert_eq!(rig.append(idempotent(4, 0, 0)).base, Offset(6));
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl Session {
             call(first, self.id, Step::Hold(())).await?;
         }
         let mut answers = self.ask_all(|_| Step::Hold(())).await?;
-        while !answers.iter().all(|answer| answer.is_settled) || self.is_committing().await? {
+        while !answers.iter().all(|answer| answer.is_settled) || self.is_ending().await? {
             tokio::time::sleep(POLL).await;
             answers = self.ask_all(|_| Step::Hold(())).await?;
         }
@@ -86,10 +86,11 @@ impl Session {
         Ok(snapshot)
     }
 
-    /// Whether any commit is decided and still lacks a marker.
-    async fn is_committing(&mut self) -> Result<bool> {
-        let request =
-            ListTransactionsRequest::default().with_state_filters(vec![text("PrepareCommit")]);
+    /// Whether any transaction is decided and still lacks a marker. An abort counts, because a
+    /// commit that was taken before the hold may be waiting behind it.
+    async fn is_ending(&mut self) -> Result<bool> {
+        let states = ["PrepareCommit", "PrepareAbort"].map(text).to_vec();
+        let request = ListTransactionsRequest::default().with_state_filters(states);
         let replies =
             try_join_all(self.brokers.iter_mut().map(|broker| broker.call(&request))).await?;
         for reply in &replies {

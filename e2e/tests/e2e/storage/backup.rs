@@ -182,7 +182,7 @@ async fn next_point(sidecar: &mut Sidecar) -> Result<String> {
     .await
 }
 
-/// Kills the sidecar that makes the points and freezes the store, and returns points from all along.
+/// Kills the sidecar that makes the points and freezes the store. Returns points from all along.
 async fn back_up_through_faults(cluster: &Cluster, store: &mut ObjectStore) -> Result<Vec<String>> {
     let flags = [
         store.flags(),
