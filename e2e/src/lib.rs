@@ -5,6 +5,7 @@
 mod certificates;
 mod cluster;
 mod drivers;
+pub mod kube;
 mod load;
 pub mod ports;
 pub mod process;

@@ -13,7 +13,7 @@ metadata:
 rules:
   - apiGroups: [ottla.dev]
     resources: [kafkaclusters]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # The patch is for the finalizer of `deletionPolicy: Delete`.
   - apiGroups: [ottla.dev]
     resources: [topics]
@@ -50,7 +50,7 @@ rules:
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,122 @@
+//! `cargo demo`: Ottla on Kubernetes, from nothing to records read back.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use ottla_e2e::kube::{Access, Kube, LAB_IMAGE, Lab};
+use ottla_e2e::programs::sources;
+
+const RECORDS: u32 = 1000;
+
+/// Starts a private Kubernetes, installs Ottla on it, and writes and reads some records.
+#[derive(Parser)]
+#[command(name = "cargo demo", bin_name = "cargo demo")]
+struct Flags {
+    /// Use the cluster in this file, and its namespace `default`. Needs kubectl and helm.
+    #[arg(long, value_name = "FILE", requires = "image")]
+    kubeconfig: Option<PathBuf>,
+    /// With --kubeconfig: where that cluster can pull Ottla's image from.
+    #[arg(long, value_name = "REPOSITORY:TAG", requires = "kubeconfig")]
+    image: Option<String>,
+    /// A folder that already holds ottla and ottla-operator, so that nothing is compiled.
+    #[arg(long, value_name = "DIR", conflicts_with = "kubeconfig")]
+    programs: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let flags = Flags::parse();
+    let (access, prefix) = match flags.kubeconfig {
+        Some(path) => {
+            let prefix = format!("KUBECONFIG={}", path.display());
+            (Access::Kubeconfig(path), prefix)
+        }
+        None => (
+            Access::Lab(start_lab(flags.programs).await?),
+            "e2e/lab/lab run".to_owned(),
+        ),
+    };
+    let kube = Kube {
+        access,
+        namespace: "default".to_owned(),
+    };
+
+    println!("== Installing the chart");
+    kube.install_chart(flags.image.as_deref().unwrap_or(LAB_IMAGE))
+        .await?;
+
+    println!("== Applying examples/");
+    let applied = Instant::now();
+    print!("{}", kube.apply_examples().await?);
+    kube.wait_ready("kafkacluster/demo topic/orders").await?;
+    println!(
+        "Ready after {:.1?}\n{}",
+        applied.elapsed(),
+        kube.kubectl("get ottla,pods").await?
+    );
+
+    println!("== Writing {RECORDS} records with acks=all, and reading them back");
+    exchange_records(&kube).await?;
+
+    println!(
+        "== To carry on\n\
+         {prefix} kubectl scale kafkacluster demo --replicas 5\n\
+         {prefix} kubectl get kafkacluster demo --watch -o wide\n\
+         {prefix} kubectl exec demo-broker-0 -- ottla status"
+    );
+    if let Access::Lab(_) = kube.access {
+        println!("{prefix} kcat -b demo-bootstrap.default.svc:9092 -C -t orders -e");
+        println!("e2e/lab/lab down    # removes it all");
+    }
+    Ok(())
+}
+
+async fn start_lab(programs: Option<PathBuf>) -> Result<Lab> {
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "the private Kubernetes needs root"
+    );
+    let programs = programs.map_or_else(build, Ok)?;
+    let lab = Lab(env::var_os("LAB").map_or("/var/tmp/ottla-lab".into(), PathBuf::from));
+    println!("== Starting a private Kubernetes, and installing it if this is the first time");
+    print!("{}", lab.control(&["up"]).await?);
+    println!("== Building the image");
+    lab.load_image(&programs).await?;
+    Ok(lab)
+}
+
+fn build() -> Result<PathBuf> {
+    println!("== Building the programs");
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo
+        .args(["build", "--release"])
+        .current_dir(sources().join(".."));
+    ensure!(cargo.status()?.success(), "the programs did not build");
+    let this = env::current_exe()?;
+    let target = this
+        .ancestors()
+        .nth(2)
+        .context("this program is not in a target folder")?;
+    Ok(target.join("release"))
+}
+
+async fn exchange_records(kube: &Kube) -> Result<()> {
+    let ottla = "exec -i demo-broker-0 -- ottla --bootstrap demo-bootstrap:9092";
+    let written: Vec<_> = (0..RECORDS)
+        .map(|number| format!("order {number}"))
+        .collect();
+    kube.kubectl_with(&format!("{ottla} produce orders"), &written.join("\n"))
+        .await?;
+    let read = kube.kubectl(&format!("{ottla} consume orders")).await?;
+    let read: Vec<_> = read.lines().collect();
+    let missing = written
+        .iter()
+        .filter(|record| !read.contains(&record.as_str()))
+        .count();
+    ensure!(missing == 0, "{missing} records were not read back");
+    println!("All {RECORDS} came back.");
+    Ok(())
+}

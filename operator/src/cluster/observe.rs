@@ -1,0 +1,235 @@
+//! Reads a cluster's state from the API server and from its brokers.
+//!
+//! Nothing comes from a cache: a plan that deletes a pod must not rest on an old picture.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::{ContainerStatus, Node, PersistentVolumeClaim, Pod};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DynamicObject, ListParams};
+use kube::{Api, ResourceExt};
+use ottla_client::{Client, ConfigResource};
+use ottla_crds::{CLUSTER_LABEL, KafkaCluster, Size};
+use serde_json::{Value, json};
+
+use super::ledger::{self, Ledger};
+use super::manifests::Kind;
+use super::names::{
+    self, CLUSTER_ID_ANNOTATION, NODE_ID_ANNOTATION, Names, POOL_LABEL, REVISION_ANNOTATION,
+};
+use super::observed::{BrokerState, ClaimState, Observed, Place, PodState, Trouble};
+use crate::brokers::{self, PEER_PORT, Source};
+use crate::context::Context;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The kubelet's reasons for a container that will not start by waiting.
+const HOPELESS: [&str; 5] = [
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "ErrImageNeverPull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+];
+
+/// The cluster's state, and the client that its brokers answered.
+pub async fn observe(
+    context: &Context,
+    cluster: &KafkaCluster,
+    names: &Names,
+) -> Result<(Observed, Client)> {
+    let ours = ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", names.cluster));
+    let pods = context.reader::<Pod>(&names.namespace);
+    let claims = context.reader::<PersistentVolumeClaim>(&names.namespace);
+    let (children, pods, claims) = tokio::try_join!(
+        children(context, names, &ours),
+        pods.list(&ours),
+        claims.list(&ours)
+    )?;
+    let racks = racks(context, &pods.items, &cluster.spec.rack.topology_key).await?;
+    let mut client = brokers::client(pods.iter().filter_map(peer_address), CALL_TIMEOUT);
+    let brokers = ask(&mut client).await.map_err(|error| {
+        tracing::debug!(%error, "the controller did not answer");
+        "the metadata quorum does not answer".to_owned()
+    });
+    let ledger = children
+        .get(&(Kind::ConfigMap, names.ledger()))
+        .map(read_ledger)
+        .transpose();
+    let observed = Observed {
+        now: Timestamp::now().as_second(),
+        ledger: ledger.with_context(|| format!("cannot read ConfigMap {}", names.ledger()))?,
+        children,
+        pods: pods
+            .iter()
+            .filter_map(|it| Some((place(it)?, pod_state(it, &racks))))
+            .collect(),
+        claims: claims
+            .iter()
+            .filter_map(|it| Some((place(it)?, claim_state(it))))
+            .collect(),
+        brokers,
+    };
+    Ok((observed, client))
+}
+
+async fn children(
+    context: &Context,
+    names: &Names,
+    ours: &ListParams,
+) -> kube::Result<BTreeMap<(Kind, String), Value>> {
+    let list = async |kind: Kind| {
+        let (kube, resource) = (context.kube.clone(), kind.resource());
+        let api = Api::<DynamicObject>::namespaced_with(kube, &names.namespace, &resource);
+        let found = api.list(ours).await?.into_iter();
+        Ok::<_, kube::Error>(found.map(move |child| ((kind, child.name_any()), json!(child))))
+    };
+    Ok(try_join_all(Kind::ALL.map(list))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+fn read_ledger(config_map: &Value) -> Result<Ledger> {
+    let text = config_map["data"][ledger::KEY].as_str();
+    Ok(serde_json::from_str(
+        text.context("a newer operator wrote it")?,
+    )?)
+}
+
+/// The rack of each node that has one of `pods` and still exists.
+async fn racks(
+    context: &Context,
+    pods: &[Pod],
+    label: &str,
+) -> kube::Result<BTreeMap<String, Option<String>>> {
+    let api = Api::<Node>::all(context.kube.clone());
+    let names: BTreeSet<_> = pods.iter().filter_map(node_name).collect();
+    let nodes = try_join_all(names.into_iter().map(|name| api.get_metadata_opt(name))).await?;
+    let racks = nodes.into_iter().flatten().map(|node| {
+        let rack = node.labels().get(label).filter(|rack| !rack.is_empty());
+        (node.name_any(), rack.cloned())
+    });
+    Ok(racks.collect())
+}
+
+async fn ask(client: &mut Client) -> ottla_client::Result<BrokerState> {
+    let status = client.status().await?;
+    let described = client.config(ConfigResource::Cluster).await?;
+    Ok(BrokerState {
+        status,
+        settings: brokers::set_at(Source::Cluster, &described),
+    })
+}
+
+fn node_name(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+fn peer_address(pod: &Pod) -> Option<String> {
+    let ip = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
+    Some(SocketAddr::new(ip, PEER_PORT).to_string())
+}
+
+fn place(object: &impl ResourceExt) -> Option<Place> {
+    Some((
+        object.labels().get(POOL_LABEL)?.clone(),
+        names::ordinal(&object.name_any())?,
+    ))
+}
+
+fn pod_state(pod: &Pod, racks: &BTreeMap<String, Option<String>>) -> PodState {
+    let status = pod.status.clone().unwrap_or_default();
+    let condition = |name| {
+        status
+            .conditions
+            .iter()
+            .flatten()
+            .find(|it| it.type_ == name)
+    };
+    let terminating = pod.metadata.deletion_timestamp.is_some();
+    let unscheduled = condition("PodScheduled")
+        .filter(|it| it.status == "False")
+        .map(|it| {
+            let cause = format!(
+                "no node can take it: {}",
+                it.message.as_deref().unwrap_or_default()
+            );
+            Trouble {
+                lasting: false,
+                cause,
+            }
+        });
+    let containers = status.container_statuses.iter().flatten();
+    PodState {
+        name: pod.name_any(),
+        uid: pod.uid().unwrap_or_default(),
+        revision: pod
+            .annotations()
+            .get(REVISION_ANNOTATION)
+            .cloned()
+            .unwrap_or_default(),
+        created: pod
+            .creation_timestamp()
+            .map_or(0, |time| time.0.as_second()),
+        ready: !terminating && condition("Ready").is_some_and(|it| it.status == "True"),
+        terminating,
+        rack: node_name(pod).and_then(|node| racks.get(node)).cloned(),
+        trouble: unscheduled.or_else(|| containers.filter_map(container_trouble).next()),
+    }
+}
+
+fn container_trouble(container: &ContainerStatus) -> Option<Trouble> {
+    let state = container.state.as_ref()?;
+    let waiting = state.waiting.as_ref();
+    let reason = waiting
+        .and_then(|it| it.reason.as_deref())
+        .unwrap_or_default();
+    let last_exit = container
+        .last_state
+        .as_ref()
+        .and_then(|it| it.terminated.as_ref());
+    let cause = match (state.terminated.as_ref().or(last_exit), waiting) {
+        _ if state.running.is_some() => return None,
+        (Some(exit), _) => {
+            let last_line = exit
+                .message
+                .as_deref()
+                .and_then(|it| it.trim_end().lines().last());
+            let why = last_line.or(exit.reason.as_deref()).unwrap_or_default();
+            format!("it exited with code {}: {why}", exit.exit_code)
+        }
+        (None, waiting) => format!("{reason}: {}", waiting?.message.as_ref()?),
+    };
+    Some(Trouble {
+        lasting: HOPELESS.contains(&reason) || container.restart_count > 1,
+        cause,
+    })
+}
+
+fn claim_state(claim: &PersistentVolumeClaim) -> ClaimState {
+    let bytes =
+        |sizes: Option<&BTreeMap<String, Quantity>>| Size(sizes?.get("storage")?.clone()).bytes();
+    let requests = claim
+        .spec
+        .as_ref()
+        .and_then(|it| it.resources.as_ref()?.requests.as_ref());
+    let status = claim.status.as_ref();
+    let marks = claim.annotations();
+    let node_id = marks.get(NODE_ID_ANNOTATION).and_then(|id| id.parse().ok());
+    ClaimState {
+        name: claim.name_any(),
+        uid: claim.uid().unwrap_or_default(),
+        identity: marks.get(CLUSTER_ID_ANNOTATION).cloned().zip(node_id),
+        requested: bytes(requests).unwrap_or_default(),
+        capacity: bytes(status.and_then(|it| it.capacity.as_ref())),
+        lost: status.is_some_and(|it| it.phase.as_deref() == Some("Lost")),
+        terminating: claim.metadata.deletion_timestamp.is_some(),
+    }
+}
