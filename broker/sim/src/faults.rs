@@ -1,10 +1,8 @@
 //! The faults, each of which ends by itself within seconds.
 
-use std::time::Duration;
-
 use ottla_wire::NodeId;
 
-use crate::cluster::{Cluster, Death};
+use crate::cluster::{Cluster, Cue, Death};
 use crate::world::World;
 
 /// Longer than the session timeout, so that a fault can get a node fenced.
@@ -71,30 +69,31 @@ pub async fn inject(world: &World, count: &mut u64) {
         if scenario.faults.is_empty() {
             continue;
         }
-        // A cluster is idle most of the time, and a fault finds more while a write is under way.
-        if dice.percent(50) {
-            let task = world.task();
-            world.cluster().wake_on_sync = Some(task);
-            let synced = || world.cluster().wake_on_sync.is_none().then_some(());
-            world.within(Duration::from_millis(500), synced).await;
-            world.sleep(dice.millis(0, 3)).await;
+        let node = dice.pick(&scenario.nodes);
+        // A cluster is idle most of the time, and a fault finds more in the middle of something.
+        if dice.percent(70) {
+            let cue = dice.pick(&[Cue::Sync(node), Cue::MetadataChange]);
+            world.cluster().ambush = Some((world.task(), cue));
+            let is_sprung = || world.cluster().ambush.is_none().then_some(());
+            world.within(dice.millis(0, 1000), is_sprung).await;
+            world.sleep(dice.skewed_millis(10)).await;
         }
         let fault = dice.pick(&scenario.faults);
         if !fault.loses_data() || can_lose_a_disk(world) {
             *count += 1;
-            strike(world, &mut world.cluster(), fault);
+            strike(world, &mut world.cluster(), fault, node);
         }
     }
     world.cluster().network.stragglers = 0;
 }
 
-fn strike(world: &World, cluster: &mut Cluster, fault: Fault) {
+fn strike(world: &World, cluster: &mut Cluster, fault: Fault, node: NodeId) {
     let (nodes, dice) = (&world.scenario.nodes, &world.dice);
     let node = cluster
         .quorum
         .leader()
         .filter(|_| dice.percent(20))
-        .unwrap_or(dice.pick(nodes));
+        .unwrap_or(node);
     let length = dice.skewed_millis(LONGEST_MS);
     let until = world.now() + length;
     tracing::warn!(?fault, %node, ?length, "FAULT");

@@ -53,7 +53,8 @@ fn main() -> ExitCode {
         summary.failures.len()
     );
     println!(
-        "{} simulated seconds, {} events, {} faults, {} leader changes, {} records, {} transactions",
+        "{} simulated seconds, {} events, {} faults, {} leader changes, {} records, \
+         {} transactions",
         summary.total(|run| run.simulated.as_secs()),
         summary.total(|run| run.events),
         summary.total(|run| run.faults),

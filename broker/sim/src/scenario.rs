@@ -77,6 +77,7 @@ impl Scenario {
             &[Classic, Classic, Consumer],
         ];
         let pace_ms = dice.pick(&[100, 400, 400, 1000]);
+        let is_maintenance = dice.percent(8);
         Self {
             nodes: (0..size).map(NodeId).collect(),
             racks: dice.percent(30),
@@ -90,12 +91,27 @@ impl Scenario {
                 Vec::new()
             },
             transactional_ids: dice.pick(&[0, 0, 0, 1, 2]),
-            chores: some(dice, &Chore::ALL, 30),
+            chores: match is_maintenance {
+                true => Chore::MAINTENANCE.to_vec(),
+                false => some(dice, &Chore::ALL, 30),
+            },
             pace_ms,
-            faults: some(dice, &Fault::ALL, dice.pick(&[15, 40, 80])),
+            faults: some(
+                dice,
+                &Fault::ALL,
+                if is_maintenance {
+                    0
+                } else {
+                    dice.pick(&[15, 40, 80])
+                },
+            ),
             fault_gap_ms: dice.pick(&[1000, 3000, 5000]),
             fault_phase: dice.millis(3000, 4000 + 16 * pace_ms),
-            stragglers: dice.pick(&[0, 0, 10, 100]),
+            stragglers: if is_maintenance {
+                0
+            } else {
+                dice.pick(&[0, 0, 10, 100])
+            },
             lag_limit_ms: dice.pick(&[1000, 2500, 10_000]),
             tiny_store: dice.percent(85),
         }
@@ -104,6 +120,11 @@ impl Scenario {
     /// The nodes that found the quorum.
     pub fn founders(&self) -> &[NodeId] {
         &self.nodes[..self.nodes.len().min(3)]
+    }
+
+    /// Nothing goes wrong, so whatever the administrator does, every partition must keep a leader.
+    pub fn forbids_outages(&self) -> bool {
+        self.faults.is_empty() && self.stragglers == 0 && self.replication_factor >= 3
     }
 
     pub fn has(&self, topic: Topic) -> bool {

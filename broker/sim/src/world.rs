@@ -119,7 +119,8 @@ impl World {
             Event::Machine(node, event) => cluster.handle_machine(node, event),
             Event::Raft => {
                 for entry in cluster.handle_raft() {
-                    self.checkers().metadata_committed(&entry, &cluster);
+                    self.checkers()
+                        .metadata_committed(&entry, &cluster, &self.scenario);
                 }
             }
         }

@@ -9,6 +9,7 @@ mod ledger;
 mod lost;
 mod metadata;
 mod offsets;
+mod outages;
 mod owners;
 mod reordered;
 mod transactions;
@@ -27,7 +28,7 @@ pub use transactions::TransactionId;
 
 use crate::clients::records::Entry;
 use crate::cluster::Cluster;
-use crate::scenario::Topic;
+use crate::scenario::{Scenario, Topic};
 
 /// All that one disk holds of a partition.
 pub struct Replica {
@@ -111,10 +112,13 @@ impl Checkers {
         }
     }
 
-    pub fn metadata_committed(&mut self, entry: &[u8], cluster: &Cluster) {
+    pub fn metadata_committed(&mut self, entry: &[u8], cluster: &Cluster, scenario: &Scenario) {
         for partition in self.metadata.apply(entry) {
             self.durability
                 .check(partition, self.metadata.image(), cluster);
+        }
+        if scenario.forbids_outages() {
+            outages::check(self.metadata.image());
         }
     }
 

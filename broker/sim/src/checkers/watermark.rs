@@ -2,6 +2,9 @@
 //!
 //! A leader that has been deposed without knowing it answers from its own time. So an answer under
 //! some leader epoch is held to what was known of that epoch and earlier ones.
+//!
+//! As in Kafka, only ListOffsets waits for a new leader to catch up with the last one. So a Fetch
+//! is held to its own epoch alone.
 
 use std::collections::BTreeMap;
 
@@ -16,18 +19,42 @@ pub struct Floor {
 }
 
 #[derive(Default)]
-pub struct Watermarks(BTreeMap<(PartitionId, LeaderEpoch), Offset>);
+pub struct Watermarks {
+    /// What had been committed by the end of each epoch.
+    reached: Highest,
+    /// What the leader of each epoch has said.
+    answered: Highest,
+}
+
+type Highest = BTreeMap<(PartitionId, LeaderEpoch), Offset>;
+
+fn raise(highest: &mut Highest, key: (PartitionId, LeaderEpoch), end: Offset) {
+    let highest = highest.entry(key).or_insert(end);
+    *highest = end.max(*highest);
+}
 
 impl Watermarks {
     /// A leader whose epoch was at most `epoch` has committed all below `end`.
     pub fn reached(&mut self, partition: PartitionId, epoch: LeaderEpoch, end: Offset) {
-        let highest = self.0.entry((partition, epoch)).or_insert(end);
-        *highest = end.max(*highest);
+        raise(&mut self.reached, (partition, epoch), end);
+    }
+
+    pub fn floor_within(&self, partition: PartitionId, epoch: LeaderEpoch) -> Floor {
+        let offset = self
+            .answered
+            .get(&(partition, epoch))
+            .copied()
+            .unwrap_or(Offset::ZERO);
+        Floor {
+            partition,
+            epoch,
+            offset,
+        }
     }
 
     pub fn floor(&self, partition: PartitionId, epoch: LeaderEpoch) -> Floor {
         let known = self
-            .0
+            .reached
             .range((partition, LeaderEpoch::NONE)..=(partition, epoch));
         let offset = known.map(|(_, end)| *end).max().unwrap_or(Offset::ZERO);
         Floor {
@@ -48,5 +75,6 @@ impl Watermarks {
             "the high watermark fell: {partition} from {offset} to {answer}, in epoch {epoch}"
         );
         self.reached(partition, epoch, answer);
+        raise(&mut self.answered, (partition, epoch), answer);
     }
 }

@@ -12,6 +12,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
@@ -52,6 +53,15 @@ pub enum Chore {
 }
 
 impl Chore {
+    /// What an operator does to a cluster that is well.
+    pub const MAINTENANCE: [Self; 5] = [
+        Self::Restart,
+        Self::Restart,
+        Self::Retire,
+        Self::Rebalance,
+        Self::Reassign,
+    ];
+
     pub const ALL: [Self; 10] = [
         Self::Reassign,
         Self::Rebalance,
@@ -82,6 +92,18 @@ pub async fn set_up(world: &World) {
     };
     for &topic in &world.scenario.topics {
         admin.create(topic).await;
+        for node in world
+            .cluster()
+            .machines
+            .iter()
+            .filter_map(|machine| machine.node())
+        {
+            let is_known = node.image().topic_named(topic.name()).is_some();
+            assert!(
+                is_known,
+                "CreateTopics returned before every broker knew of {topic:?}"
+            );
+        }
     }
 }
 
@@ -205,7 +227,7 @@ impl Admin<'_> {
             .image()
             .topic_named(Topic::Scratch.name())?
             .id;
-        let doomed = kafka_protocol::messages::delete_topics_request::DeleteTopicState::default();
+        let doomed = DeleteTopicState::default();
         let request =
             DeleteTopicsRequest::default().with_topics(vec![doomed.with_topic_id(topic.0)]);
         while self
@@ -238,18 +260,12 @@ impl Admin<'_> {
     /// Moves any partition to as many other nodes, or takes its move back.
     async fn reassign(&mut self) -> Option<()> {
         let (world, dice) = (self.world, &self.world.dice);
-        let describe =
-            |(id, topic, partition): (_, &ottla_metadata::Topic, &ottla_metadata::Partition)| {
-                (id, topic.name.to_string(), partition.target().len())
-            };
-        let all: Vec<_> = world
-            .checkers()
-            .metadata
-            .image()
-            .partitions()
-            .map(describe)
-            .collect();
-        let (ottla_wire::PartitionId { index, .. }, name, factor) = dice.pick(&all);
+        let (name, index, factor) = {
+            let checkers = world.checkers();
+            let all: Vec<_> = checkers.metadata.image().partitions().collect();
+            let (id, topic, partition) = dice.pick(&all);
+            (topic.name.to_string(), id.index, partition.target().len())
+        };
         let nodes = dice.shuffled(world.scenario.nodes.iter().map(|node| node.0.into()));
         let partition = ReassignablePartition::default()
             .with_partition_index(index)

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest};
 use ottla_wire::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 
 use super::records::Fetched;
@@ -20,7 +23,7 @@ const EARLIEST: i64 = -2;
 #[derive(Clone, Copy)]
 struct Position {
     offset: Offset,
-    /// The leader epoch of the last record read.
+    /// The leader epoch of the last batch read.
     epoch: LeaderEpoch,
     /// The follower that the leader has sent this consumer to.
     follower: Option<NodeId>,
@@ -118,6 +121,7 @@ impl Consumer<'_> {
         // ListOffsets names a topic, and so can't tell its lives apart.
         if self.topic != Topic::Scratch && dice.percent(25) {
             self.check_latest(route).await;
+            self.check_position(route).await;
         }
         let mut sources = BTreeMap::<_, Vec<_>>::new();
         for route in routes {
@@ -159,6 +163,14 @@ impl Consumer<'_> {
         if self.sessions.is_none() {
             request.session_epoch = -1;
         }
+        let world = self.client.world;
+        let floor = |it: &Route| {
+            world
+                .checkers()
+                .watermarks
+                .floor_within(it.partition, it.epoch)
+        };
+        let floors: Vec<_> = routes.iter().map(floor).collect();
         let reply = self
             .client
             .connections
@@ -174,13 +186,25 @@ impl Consumer<'_> {
             .into_iter()
             .flat_map(|topic| topic.partitions)
         {
-            let route = routes
+            let asked = routes
                 .iter()
-                .find(|route| route.partition.index == answer.partition_index);
-            let route = *route.expect("only what was asked for is answered");
+                .position(|it| it.partition.index == answer.partition_index);
+            let asked = asked.expect("only what was asked for is answered");
+            let route = routes[asked];
+            if answer.error_code == 0 && self.speaks_for_epoch(node, route) {
+                world
+                    .checkers()
+                    .watermarks
+                    .check(floors[asked], Offset(answer.high_watermark));
+            }
             is_well &= self.handle_answer(node, route, answer).await.is_some();
         }
         is_well.then_some(())
+    }
+
+    /// Whether an answer from `node` is known to be from the leader of the route's epoch.
+    fn speaks_for_epoch(&self, node: NodeId, route: Route) -> bool {
+        self.version >= 9 && route.leader == Some(node)
     }
 
     async fn handle_answer(&mut self, node: NodeId, route: Route, it: PartitionData) -> Option<()> {
@@ -197,8 +221,7 @@ impl Consumer<'_> {
                 .lost
                 .check_start(self.topic, route.partition, start);
             // A deposed leader, or a follower, may be behind what was read elsewhere.
-            let is_current =
-                self.version >= 9 && route.epoch >= epoch && route.leader == Some(node);
+            let is_current = self.speaks_for_epoch(node, route) && route.epoch >= epoch;
             assert!(
                 start > offset || !is_current,
                 "lost: {route:?} has no offset {offset}"
@@ -226,8 +249,13 @@ impl Consumer<'_> {
             position.offset,
             reads_committed.then(|| aborted.collect()),
         );
-        let Fetched { entries, next } = fetched.inspect_err(|error| corrupt(world, error)).ok()?;
-        tracing::debug!(%partition, from = %position.offset, %next, end = answer.high_watermark, "fetched");
+        let Fetched {
+            entries,
+            next,
+            epoch,
+        } = fetched.inspect_err(|error| corrupt(world, error)).ok()?;
+        let (from, end) = (position.offset, Offset(answer.high_watermark));
+        tracing::debug!(%partition, %from, %next, %end, "fetched");
 
         let limit = if reads_committed {
             answer.last_stable_offset
@@ -235,21 +263,21 @@ impl Consumer<'_> {
             answer.high_watermark
         };
         assert!(
-            next == position.offset || next.0 <= limit,
+            next == from || next.0 <= limit,
             "{partition} was read past {limit}"
         );
-        let has_gap = next - position.offset != entries.len() as i64;
+        let has_gap = next - from != entries.len() as i64;
         assert!(
             !has_gap || self.topic == Topic::Table,
             "lost: {partition} has a gap below {next}"
         );
-        world.promise(partition, Offset(answer.high_watermark));
+        world.promise(partition, end);
         entries
             .iter()
             .for_each(|entry| world.checkers().read(partition, entry));
 
         position.offset = next;
-        position.epoch = entries.last().map_or(position.epoch, |entry| entry.epoch);
+        position.epoch = epoch.unwrap_or(position.epoch);
         if answer.preferred_read_replica.0 >= 0 {
             position.follower = Some(NodeId(answer.preferred_read_replica.0));
         } else if world.dice.percent(5) {
@@ -269,6 +297,31 @@ impl Consumer<'_> {
             world.checkers().watermarks.check(floor, latest);
             world.promise(route.partition, latest);
         }
+    }
+
+    /// What a consumer asks after a change of leader, to learn whether what it read was cut.
+    async fn check_position(&mut self, route: Route) -> Option<()> {
+        let Position { offset, epoch, .. } = self.position(route.partition);
+        let leader = route
+            .leader
+            .filter(|_| (LeaderEpoch(0)..=route.epoch).contains(&epoch))?;
+        let partition = OffsetForLeaderPartition::default()
+            .with_partition(route.partition.index)
+            .with_current_leader_epoch(route.epoch.0)
+            .with_leader_epoch(epoch.0);
+        let topic = OffsetForLeaderTopic::default().with_topic(topic_name(self.topic));
+        let request = OffsetForLeaderEpochRequest::default()
+            .with_replica_id((-1).into())
+            .with_topics(vec![topic.with_partitions(vec![partition])]);
+        let reply = self.client.connections.call(leader, &request, 4).await?;
+        let answer = &reply.topics[0].partitions[0];
+        outcome(answer.error_code).ok()?;
+        let end = answer.end_offset;
+        assert!(
+            end >= offset.0,
+            "lost: {route:?} ends epoch {epoch} at {end}, before {offset}"
+        );
+        Some(())
     }
 
     async fn list_offset(&mut self, route: Route, timestamp: i64) -> Option<Offset> {

@@ -124,8 +124,8 @@ impl Producer<'_> {
     fn enqueue(&mut self, route: &Route) {
         let world = self.client.world;
         let queue = self.queues.entry(route.partition).or_default();
-        // A partition that does not know a producer takes any sequence from it, unless it is new. So
-        // if the first batch were refused, the second could get in ahead of it.
+        // A partition that does not know a producer takes any sequence from it, unless it is new.
+        // So if the first batch were refused, the second could get in ahead of it.
         let limit = if queue.has_landed || route.topic == Topic::Scratch {
             IN_FLIGHT
         } else {

@@ -132,6 +132,8 @@ pub struct Fetched {
     pub entries: Vec<Entry>,
     /// Where to read on.
     pub next: Offset,
+    /// The leader epoch of the last batch.
+    pub epoch: Option<LeaderEpoch>,
 }
 
 impl Fetched {
@@ -147,6 +149,7 @@ impl Fetched {
         let mut fetched = Self {
             entries: Vec::new(),
             next: from,
+            epoch: None,
         };
         for batch in batches(bytes) {
             let batch = match batch {
@@ -175,6 +178,7 @@ impl Fetched {
                     }));
             }
             fetched.next = fetched.next.max(batch.end_offset());
+            fetched.epoch = Some(batch.leader_epoch());
         }
         Ok(fetched)
     }

@@ -6,6 +6,7 @@ use std::fmt::Debug;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
+use ottla_wire::api::ApiKey;
 use ottla_wire::{ErrorCode, LeaderEpoch, NodeId, PartitionId, TopicId};
 
 use super::connections::Connections;
@@ -100,7 +101,7 @@ impl<'a> Client<'a> {
         Some(())
     }
 
-    /// One try. It gives `None`, after a pause, if there is no answer or the answer is to try again.
+    /// One try. It gives `None`, after a pause, if there is no answer or it says to try again.
     pub async fn ask<R: Request<Response: Debug>>(
         &mut self,
         coordinator: &Coordinator,
@@ -113,7 +114,7 @@ impl<'a> Client<'a> {
         };
         let answer = reply.map(|reply| outcome(code(&reply)).map(|()| reply));
         let error = answer.as_ref().map(|answer| answer.as_ref().err());
-        tracing::debug!(api = ?ottla_wire::api::ApiKey::try_from(R::KEY), version, ?error);
+        tracing::debug!(api = ?ApiKey::try_from(R::KEY), version, ?error);
         if error.is_none_or(|error| error.is_some_and(is_passing)) {
             self.back_off().await;
             return None;

@@ -24,14 +24,22 @@ use crate::scenario::Scenario;
 use control_thread::ControlInput;
 use quorum::{Presence, Quorum};
 
+/// A moment at which the cluster is in the middle of something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cue {
+    /// The node has writes on their way to its disk.
+    Sync(NodeId),
+    MetadataChange,
+}
+
 pub struct Cluster {
     agenda: Agenda,
     pub network: Network,
     pub quorum: Quorum,
     /// In order of node id, from zero.
     pub machines: Vec<Machine>,
-    /// A task to wake when any node next starts to write to its disk.
-    pub wake_on_sync: Option<TaskId>,
+    /// A task to wake, once.
+    pub ambush: Option<(TaskId, Cue)>,
 }
 
 impl Cluster {
@@ -47,7 +55,7 @@ impl Cluster {
             network: Network::new(agenda, dice),
             quorum: Quorum::new(agenda, dice, voters),
             machines,
-            wake_on_sync: None,
+            ambush: None,
         }
     }
 
@@ -84,7 +92,13 @@ impl Cluster {
         let _span = tracing::error_span!("node", message = %node).entered();
         let machine = &mut self.machines[node.0 as usize];
         machine.handle(event, &mut self.network, &mut self.quorum);
-        if let Some(task) = self.wake_on_sync.take_if(|_| machine.drive.is_committing()) {
+        if machine.drive.is_committing() {
+            self.give(Cue::Sync(node));
+        }
+    }
+
+    fn give(&mut self, cue: Cue) {
+        if let Some((task, _)) = self.ambush.take_if(|(_, awaited)| *awaited == cue) {
             self.agenda.add(self.agenda.now(), Event::Wake(task));
         }
     }
@@ -99,6 +113,9 @@ impl Cluster {
         };
         for (node, event) in self.quorum.step(&presence) {
             self.machine(node).tell_control(ControlInput::Raft(event));
+        }
+        if self.quorum.log().len() > committed {
+            self.give(Cue::MetadataChange);
         }
         self.quorum.log()[committed..].to_vec()
     }
