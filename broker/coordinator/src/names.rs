@@ -11,9 +11,6 @@ pub(crate) type Name = Arc<str>;
 /// The longest name: what the oldest versions of the protocol can carry back to a client.
 pub(crate) const MAX_NAME_BYTES: usize = i16::MAX as usize;
 
-/// The most groups, or transactional ids, in one shard.
-pub(crate) const MAX_IDS_A_SHARD: usize = 100_000;
-
 const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
 
 pub(crate) fn fits(name: &str) -> bool {

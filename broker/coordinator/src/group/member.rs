@@ -8,6 +8,7 @@ use ottla_wire::ErrorCode;
 
 use crate::context::Call;
 use crate::names::{self, Name};
+use crate::runtime::Scope;
 
 /// The most members in a group, whatever the settings allow.
 pub(super) const MAX_MEMBERS: usize = 10_000;
@@ -15,6 +16,9 @@ pub(super) const MAX_MEMBERS: usize = 10_000;
 /// The most that the subscriptions of a group's members may come to, and likewise the assignments
 /// of a classic group. Each is written to the log in one batch.
 pub(super) const MAX_GROUP_BYTES: usize = 16 << 20;
+
+const TABLES_WEIGHT: usize = 6000;
+const MEMBER_WEIGHT: usize = 1000;
 
 /// The most protocols that a member may offer.
 const MAX_PROTOCOLS: usize = 100;
@@ -199,17 +203,26 @@ impl<M: Listed> Roster<M> {
         self.supporters.get(protocol).copied().unwrap_or(0) == self.classic_members
     }
 
+    pub fn weight(&self) -> usize {
+        let tables = if self.is_empty() { 0 } else { TABLES_WEIGHT };
+        tables + self.len() * MEMBER_WEIGHT + 2 * self.bytes
+    }
+
     /// Checks that a member of `bytes` fits, in place of the one that it `replaces` if any.
     pub fn make_room(
         &self,
-        replaces: Option<&str>,
+        scope: &Scope<'_>,
+        replaces: &str,
         bytes: usize,
         max: usize,
     ) -> Result<(), ErrorCode> {
-        let replaced = replaces.and_then(|id| self.get(id));
+        let replaced = self.get(replaces);
         let has_seat = replaced.is_some() || self.len() < max.min(MAX_MEMBERS);
         let fits = self.bytes - replaced.map_or(0, M::bytes) + bytes <= MAX_GROUP_BYTES;
-        (has_seat && fits)
+        let growth = replaced.map_or(bytes + MEMBER_WEIGHT, |old| {
+            bytes.saturating_sub(old.bytes())
+        });
+        (has_seat && fits && growth <= scope.room())
             .then_some(())
             .ok_or(ErrorCode::GroupMaxSizeReached)
     }

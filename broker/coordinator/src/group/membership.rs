@@ -58,7 +58,10 @@ impl Coordinators {
             Offer::parse(&request)
         };
         match offer.and_then(|offer| Ok((offer, self.shard_of_group(cx, &request.group_id)?))) {
-            Ok((offer, (groups, mut scope))) => groups.join(&mut scope, call, &request, offer),
+            Ok((offer, (groups, mut scope))) => {
+                groups.join(&mut scope, call, &request, offer);
+                groups.reweigh(&mut scope, &request.group_id);
+            }
             Err(error) => refuse_join(&mut self.runtime, call, request.member_id, error),
         }
     }
@@ -88,6 +91,7 @@ impl Coordinators {
                 .runtime
                 .refuse::<SyncGroupResponse>(call, ErrorCode::UnknownMemberId),
         }
+        groups.reweigh(&mut scope, &request.group_id);
     }
 
     pub(crate) fn heartbeat(&mut self, cx: &Context<'_>, call: Call, request: HeartbeatRequest) {
@@ -130,6 +134,7 @@ impl Coordinators {
             let errors = groups.leave(&mut scope, &request.group_id, &[member]);
             LeaveGroupResponse::default().with_error_code(code(errors[0]))
         };
+        groups.reweigh(&mut scope, &request.group_id);
         scope.respond(call, response);
     }
 }

@@ -93,6 +93,7 @@ impl Groups {
         if let Some(Group::Consumer(group)) = self.groups.get_mut(id) {
             group.save(scope);
         }
+        self.reweigh(scope, id);
     }
 
     pub(super) fn downgrade_if_all_classic(&mut self, scope: &mut Scope<'_>, id: &str) {

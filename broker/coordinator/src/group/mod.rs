@@ -14,13 +14,15 @@ use std::collections::BTreeMap;
 
 use ottla_wire::{Batch, ErrorCode};
 
-use crate::names::{self, MAX_IDS_A_SHARD, Name};
+use crate::names::{self, Name};
 use crate::record::{self, FormatError, Key};
 use crate::runtime::{GroupTimer, Runtime, Scope};
 use crate::{Context, Coordinators, Kind};
 use classic::{ClassicGroup, StoredClassicGroup};
 use consumer::{ConsumerGroup, Epochs, StoredMember};
 use offsets::Offsets;
+
+const GROUP_WEIGHT: usize = 1500;
 
 enum Group {
     /// Also a group that only stores offsets, and that nobody has joined.
@@ -29,6 +31,13 @@ enum Group {
 }
 
 impl Group {
+    fn weight(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.weight(),
+            Self::Consumer(group) => group.weight(),
+        }
+    }
+
     fn is_empty(&self) -> bool {
         match self {
             Self::Classic(group) => group.members.is_empty(),
@@ -71,6 +80,8 @@ pub(crate) struct Groups {
     groups: BTreeMap<Name, Group>,
     pub offsets: Offsets,
     loading: BTreeMap<Name, Loading>,
+    /// What each group, with its offsets, was last found to weigh.
+    weights: BTreeMap<Name, usize>,
     /// Rises whenever a topic is created, grown or deleted.
     topics_version: u64,
 }
@@ -166,21 +177,29 @@ impl Groups {
             }
             _ => {}
         }
+        self.reweigh(scope, id);
     }
 
     fn insert(&mut self, scope: &mut Scope<'_>, id: Name, group: Group) {
         let interval = scope.cx.settings.offsets_retention_check_interval;
         scope.set_group_timer(&id, GroupTimer::Expiry, interval);
-        self.groups.insert(id, group);
+        self.groups.insert(id.clone(), group);
+        self.weights.insert(id.clone(), 0);
+        self.reweigh(scope, &id);
+    }
+
+    /// Must follow whatever can make a group grow. Its next timer notices if it has shrunk.
+    fn reweigh(&mut self, scope: &mut Scope<'_>, id: &str) {
+        if let (Some(group), Some(weight)) = (self.groups.get(id), self.weights.get_mut(id)) {
+            let now = GROUP_WEIGHT + 2 * id.len() + group.weight() + self.offsets.weight(id);
+            scope.reweigh(std::mem::replace(weight, now), now);
+        }
     }
 
     /// The group, which is made, empty and classic, if there is none.
     fn ensure(&mut self, scope: &mut Scope<'_>, id: &str) -> Result<&mut Group, ErrorCode> {
         if !self.groups.contains_key(id) {
-            if self.groups.len() >= MAX_IDS_A_SHARD {
-                tracing::warn!(shard = %scope.shard, "refusing a new group: the shard is full");
-                return Err(ErrorCode::PolicyViolation);
-            }
+            scope.admit_lasting()?;
             let id = Name::from(id);
             self.insert(scope, id.clone(), Group::Classic(ClassicGroup::new(id)));
         }
@@ -192,6 +211,7 @@ impl Groups {
         if let Some((id, _)) = self.groups.remove_entry(id) {
             self.offsets.erase_group(scope, &id);
             scope.erase(Key::Group(&id));
+            scope.reweigh(self.weights.remove(&id).unwrap_or(0), 0);
             scope.cancel_group_timer(&id, GroupTimer::Expiry);
         }
     }

@@ -1,5 +1,6 @@
 //! What groups and transactions share: the logs, the waiting replies, the deadlines, the outputs.
 
+mod budget;
 mod deadlines;
 mod held;
 mod journal;
@@ -21,6 +22,7 @@ pub(crate) use scope::Scope;
 use crate::context::Call;
 use crate::message::{Envelope, Message, Outcome};
 use crate::{Context, Kind, Output, Shard};
+use budget::Budget;
 use deadlines::Deadlines;
 use held::{HeldId, HeldReplies};
 use journal::{Journal, Waiter};
@@ -51,6 +53,7 @@ pub(crate) struct Runtime {
     journals: BTreeMap<Shard, Journal>,
     /// Shards that may have an open batch.
     unsealed: Vec<Shard>,
+    budget: Budget,
     rng: SmallRng,
     last_question: u64,
 }
@@ -67,6 +70,7 @@ impl Runtime {
             outputs: VecDeque::new(),
             journals: BTreeMap::new(),
             unsealed: Vec::new(),
+            budget: Budget::default(),
             // An answer to this node's last life must not match a question of this one.
             last_question: rng.random(),
             rng,
@@ -122,6 +126,7 @@ impl Runtime {
 
     pub fn resign(&mut self, shard: Shard) {
         self.deadlines.cancel_shard(shard);
+        self.budget.release(shard);
         for waiter in self
             .journals
             .remove(&shard)

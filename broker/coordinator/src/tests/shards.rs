@@ -1,11 +1,14 @@
 //! Commits, loading and the loss of leadership.
 
-use kafka_protocol::messages::{InitProducerIdRequest, ListGroupsRequest};
+use kafka_protocol::messages::{
+    DeleteGroupsRequest, GroupId, InitProducerIdRequest, ListGroupsRequest,
+};
 use ottla_wire::{ErrorCode, LeaderEpoch};
 
 use super::classic::Member;
 use super::offsets::{commit, commit_error, committed, fetch};
 use super::world::*;
+use crate::names::text;
 
 #[test]
 fn a_reply_waits_for_its_records_and_so_does_a_read_of_them() {
@@ -50,10 +53,7 @@ fn a_deposed_coordinator_fails_everyone_who_waits_and_keeps_no_timer() {
     Member::stable(&mut world);
     let joiner = Member::invited(&mut world).join(&mut world);
     world.hold(|holds| holds.commits = true);
-    let write = world.send(
-        9,
-        &commit(0, 7).with_group_id(crate::names::text("other").into()),
-    );
+    let write = world.send(9, &commit(0, 7).with_group_id(text("other").into()));
     world.nodes[0].resign(GROUPS);
     let deposed = Some(ErrorCode::NotCoordinator);
     assert_eq!(commit_error(&world.reply(&write).unwrap()), deposed);
@@ -126,4 +126,46 @@ fn producer_ids_are_unique_and_the_next_block_is_fetched_ahead() {
     let waiting = world.send(5, &request);
     world.release();
     assert_eq!(world.reply(&waiting).unwrap().producer_id.0, 2000);
+}
+
+#[test]
+fn a_full_coordinator_refuses_what_is_new_serves_what_is_there_and_recovers() {
+    let mut world = World::new();
+    world.settings.coordinator_max_bytes = 1 << 20;
+    let mut member = Member::stable(&mut world);
+    member.commit(&mut world, 1);
+    let names: Vec<GroupId> = (0..400)
+        .map(|name| text(&name.to_string()).into())
+        .collect();
+    let store = |world: &mut World, name: &GroupId| {
+        commit_error(&world.call(9, &commit(0, 1).with_group_id(name.clone())))
+    };
+    let stored = names
+        .iter()
+        .take_while(|name| store(&mut world, name).is_none())
+        .count();
+    assert!((200..300).contains(&stored), "{stored} groups fitted");
+    world.fail_over();
+    assert_eq!(
+        store(&mut world, &names[stored]),
+        Some(ErrorCode::PolicyViolation)
+    );
+    let start = InitProducerIdRequest::default()
+        .with_transactional_id(Some(text("new").into()))
+        .with_transaction_timeout_ms(1000);
+    assert_eq!(
+        error(world.call(5, &start).error_code),
+        Some(ErrorCode::PolicyViolation)
+    );
+
+    member.commit(&mut world, 2);
+    let newcomer = Member::invited(&mut world).join(&mut world);
+    member.rejoin(&mut world);
+    assert_eq!(error(world.reply(&newcomer).unwrap().error_code), None);
+
+    world.call(
+        2,
+        &DeleteGroupsRequest::default().with_groups_names(names[..10].to_vec()),
+    );
+    assert_eq!(store(&mut world, &names[stored]), None);
 }

@@ -10,7 +10,7 @@ use ottla_wire::{ErrorCode, Moment};
 use super::state::Ending;
 use super::{Ask, PATIENCE, Phase, Producer, Transaction, Transactions, for_version};
 use crate::context::Call;
-use crate::names::MAX_IDS_A_SHARD;
+
 use crate::runtime::{Response, Scope, Timer, millis};
 use crate::{Context, Coordinators};
 
@@ -135,13 +135,11 @@ impl Transactions {
         id: &str,
         Init { known, timeout_ms }: Init,
     ) -> Result<Producer, ErrorCode> {
-        let fresh = || scope.runtime.take_producer_id();
         let next = match self.state(id) {
-            Err(_) if self.ids.len() >= MAX_IDS_A_SHARD => {
-                tracing::warn!(shard = %scope.shard, "refusing a transactional id: the shard is full");
-                return Err(ErrorCode::PolicyViolation);
+            Err(_) => {
+                scope.admit_lasting()?;
+                Transaction::new(scope.runtime.take_producer_id()?, timeout_ms)
             }
-            Err(_) => Transaction::new(scope.runtime.take_producer_id()?, timeout_ms),
             Ok(state) => {
                 // Once a transaction is open, its producer has plainly had its answer.
                 let may_retry = state.phase() != Phase::Ongoing && known == state.previous;
@@ -154,7 +152,9 @@ impl Transactions {
                         return Err(ErrorCode::ConcurrentTransactions);
                     }
                     phase if phase.is_ending() => return Err(ErrorCode::ConcurrentTransactions),
-                    _ => state.initialize(known, timeout_ms, fresh)?,
+                    _ => {
+                        state.initialize(known, timeout_ms, || scope.runtime.take_producer_id())?
+                    }
                 }
             }
         };

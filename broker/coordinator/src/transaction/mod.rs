@@ -123,6 +123,7 @@ impl Transactions {
     pub fn resume(&mut self, scope: &mut Scope<'_>) {
         for (id, entry) in &self.ids {
             schedule(scope, id, &entry.state);
+            scope.reweigh(0, weight(id, &entry.state));
             if entry.state.phase().is_ending() {
                 self.decided.push_back((scope.written(), id.clone()));
             }
@@ -157,6 +158,8 @@ impl Transactions {
         if state.phase().is_ending() {
             self.decided.push_back((written, id.clone()));
         }
+        let before = self.state(&id).map_or(0, |before| weight(&id, before));
+        scope.reweigh(before, weight(&id, &state));
         let entry = self.ids.entry(id.clone());
         let entry = entry.or_insert_with(|| Entry::new(Transaction::default(), written));
         if state.phase() != Phase::Ongoing || entry.state.phase() != Phase::Ongoing {
@@ -228,11 +231,23 @@ impl Transactions {
             },
             Ok(phase) if !phase.is_ending() => {
                 scope.erase(Key::Transaction(id));
-                self.ids.remove(id);
+                let before = self
+                    .ids
+                    .remove(id)
+                    .map_or(0, |entry| weight(id, &entry.state));
+                scope.reweigh(before, 0);
             }
             _ => {}
         }
     }
+}
+
+fn weight(id: &str, state: &Transaction) -> usize {
+    let topics = state
+        .partitions
+        .iter()
+        .map(|topic| 64 + 8 * topic.indexes.len());
+    800 + id.len() + topics.sum::<usize>()
 }
 
 /// Sets the timer of an id whose phase has changed.

@@ -4,5 +4,6 @@ mod client;
 mod cluster;
 mod connections;
 mod fetching;
+mod hazards;
 mod replication;
 mod security;

@@ -85,7 +85,8 @@ impl ClassicGroup {
         let holder = self.members.of_instance(instance);
         let replaces = holder.map_or(id, |holder| holder);
         self.members.make_room(
-            Some(replaces),
+            scope,
+            replaces,
             member.bytes(),
             scope.cx.settings.group_max_size,
         )?;

@@ -26,6 +26,8 @@ use crate::context::Call;
 use crate::names::{Name, text};
 use crate::runtime::{GroupTimer, Runtime, Scope, millis};
 
+const INVITATION_WEIGHT: usize = 700;
+
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Member {
     #[prost(message, required, tag = "1")]
@@ -106,6 +108,8 @@ pub(super) struct ClassicGroup {
     unsynced: BTreeSet<Name>,
     /// The longest rebalance timeout of those who have joined while gathering.
     gathering_limit_ms: i32,
+    /// The size of the members' assignments when they were made.
+    assigned_bytes: usize,
 }
 
 impl ClassicGroup {
@@ -120,6 +124,7 @@ impl ClassicGroup {
             syncing: BTreeMap::new(),
             unsynced: BTreeSet::new(),
             gathering_limit_ms: 0,
+            assigned_bytes: 0,
         }
     }
 
@@ -130,6 +135,7 @@ impl ClassicGroup {
         };
         for (id, member) in stored.members {
             let id = Name::from(id);
+            group.assigned_bytes += member.assignment.len();
             group.members.insert(id.clone(), member);
             group.touch(scope, &id);
             group.phase = Phase::Stable;
@@ -152,6 +158,15 @@ impl ClassicGroup {
             is_unsettled: false,
         };
         Stored::Classic(stored).write(scope, &self.id);
+    }
+
+    pub fn weight(&self) -> usize {
+        let assigned = if self.members.is_empty() {
+            0
+        } else {
+            self.assigned_bytes
+        };
+        self.members.weight() + assigned + self.invited.len() * INVITATION_WEIGHT
     }
 
     pub fn state_name(&self) -> &'static str {

@@ -33,7 +33,7 @@ pub(in crate::group) fn check_protocol(
 
 impl ClassicGroup {
     pub fn sync(&mut self, scope: &mut Scope<'_>, call: Call, request: &SyncGroupRequest) {
-        let id = match self.admit_sync(request) {
+        let id = match self.admit_sync(scope, request) {
             Ok(id) => id,
             Err(error) => return scope.runtime.refuse::<SyncGroupResponse>(call, error),
         };
@@ -56,7 +56,7 @@ impl ClassicGroup {
         }
     }
 
-    fn admit_sync(&self, request: &SyncGroupRequest) -> Result<Name, ErrorCode> {
+    fn admit_sync(&self, scope: &Scope<'_>, request: &SyncGroupRequest) -> Result<Name, ErrorCode> {
         let instance = request.group_instance_id.as_deref();
         let id = self.identify(&request.member_id, instance, request.generation_id)?;
         let agreed = &self.generation;
@@ -72,7 +72,7 @@ impl ClassicGroup {
             .sum();
         if self.is_joining() {
             Err(ErrorCode::RebalanceInProgress)
-        } else if bytes > MAX_GROUP_BYTES {
+        } else if bytes > MAX_GROUP_BYTES.min(self.assigned_bytes + scope.room()) {
             Err(ErrorCode::MessageTooLarge)
         } else {
             Ok(id)
@@ -88,6 +88,7 @@ impl ClassicGroup {
             let share = shares.get(&**id).copied().unwrap_or_default();
             member.assignment = Bytes::copy_from_slice(share);
         }
+        self.assigned_bytes = shares.values().map(|share| share.len()).sum();
         self.phase = Phase::Stable;
         self.save(scope);
         let (generation, members) = (self.generation.number, self.members.len());

@@ -43,7 +43,7 @@ impl From<ErrorCode> for Refusal {
             ErrorCode::FencedInstanceId => "another member has taken over this instance id",
             ErrorCode::UnreleasedInstanceId => "a member with this instance id is still running",
             ErrorCode::GroupMaxSizeReached => "the group is at its limit of members or of bytes",
-            ErrorCode::PolicyViolation => "this coordinator is at its limit of groups",
+            ErrorCode::PolicyViolation => "this broker's coordinator.max.bytes is used up",
             other => return Self(other, other.to_string()),
         };
         Self(error, reason.to_owned())
@@ -206,7 +206,7 @@ impl ConsumerGroup {
         let profile = updated(known.unwrap_or_default(), call, request);
         let max_size = scope.cx.settings.consumer_max_size;
         self.members
-            .make_room(Some(place), profile.encoded_len(), max_size)?;
+            .make_room(scope, place, profile.encoded_len(), max_size)?;
 
         self.enroll(scope, &id, replaces.as_ref(), profile);
         self.retarget(scope.cx, topics_version);

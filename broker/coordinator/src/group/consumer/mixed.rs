@@ -98,7 +98,7 @@ impl ConsumerGroup {
             scope.cx.settings.consumer_max_size,
         );
         self.members
-            .make_room(Some(place), profile.encoded_len(), max_size)?;
+            .make_room(scope, place, profile.encoded_len(), max_size)?;
         Ok(Joiner {
             id,
             replaces,

@@ -27,6 +27,8 @@ use crate::record::Key;
 use crate::runtime::{GroupTimer, Scope, millis};
 use holding::Partitions;
 
+const PARTITION_WEIGHT: usize = 150;
+
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub(super) struct TopicSize {
     #[prost(message, required, tag = "1")]
@@ -129,6 +131,15 @@ impl ConsumerGroup {
         let mut members = self.members.iter();
         let is_assigned = group == assignment && !self.needs_new_epoch;
         is_assigned && members.all(|(_, member)| member.holding.is_settled_at(assignment))
+    }
+
+    pub fn weight(&self) -> usize {
+        let sizes = self
+            .epochs
+            .topics
+            .iter()
+            .map(|topic| topic.partitions as usize);
+        self.members.weight() + sizes.sum::<usize>() * PARTITION_WEIGHT
     }
 
     pub fn state_name(&self) -> &'static str {

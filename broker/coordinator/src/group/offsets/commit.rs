@@ -195,6 +195,10 @@ impl Groups {
         if accepted.bytes() > MAX_COMMIT_BYTES {
             return Err(ErrorCode::InvalidCommitOffsetSize);
         }
+        let mut commits = accepted.commits.iter();
+        if !commits.all(|(place, commit)| self.offsets.replaces_its_like(*place, commit)) {
+            scope.admit_lasting()?;
+        }
         match self.groups.get(accepted.group) {
             Some(Group::Classic(group)) => group.admit_commit(scope, by),
             Some(Group::Consumer(group)) => group.admit_commit(by, accepted.partitions()),
@@ -220,7 +224,10 @@ impl Coordinators {
         let shard = self
             .shard_of_group(cx, accepted.group)
             .and_then(|(groups, mut scope)| {
-                write(groups, &mut scope, accepted).map(|()| scope.shard)
+                let group = accepted.group;
+                write(groups, &mut scope, accepted)?;
+                groups.reweigh(&mut scope, group);
+                Ok(scope.shard)
             });
         match shard {
             Ok(shard) => self.runtime.respond(cx, call, response, [(shard, 0)]),

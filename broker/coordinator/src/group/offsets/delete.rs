@@ -83,6 +83,7 @@ impl Coordinators {
         match self.shard_of_named_group(cx, &request.group_id) {
             Ok((groups, mut scope)) => {
                 let deleted = groups.delete_offsets(&mut scope, &request);
+                groups.reweigh(&mut scope, &request.group_id);
                 scope.conclude(call, deleted);
             }
             Err(error) => self.runtime.refuse::<OffsetDeleteResponse>(call, error),

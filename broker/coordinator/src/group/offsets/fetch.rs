@@ -120,9 +120,9 @@ impl Reader<'_> {
         let committed = self
             .offsets
             .into_iter()
-            .flat_map(|group| &group.committed.0);
+            .flat_map(|group| group.committed.topics());
         let topics = committed.filter_map(|(name, partitions)| {
-            let partitions = partitions.keys().map(|&index| self.partition(name, index));
+            let partitions = partitions.map(|index| self.partition(name, index));
             let topic = OffsetFetchResponseTopics::default().with_partitions(partitions.collect());
             let id = self.cx.image.topic_named(name)?.id;
             Some(topic.with_name(text(name).into()).with_topic_id(id.0))

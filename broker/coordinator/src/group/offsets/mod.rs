@@ -3,6 +3,7 @@
 mod commit;
 mod delete;
 mod fetch;
+mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,9 @@ use crate::names::Name;
 use crate::partitions::StoredTopicId;
 use crate::record::{self, Key};
 use crate::runtime::{Scope, Timer};
+use table::{Table, slot};
+
+const SMALL_METADATA_BYTES: usize = 256;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Commit {
@@ -45,52 +49,6 @@ fn key((group, topic, partition): Place<'_>) -> Key<'_> {
     }
 }
 
-/// Commits by topic and partition, each with the position of its record. No topic is empty.
-#[derive(Default)]
-struct Table(BTreeMap<Name, BTreeMap<i32, (Offset, Commit)>>);
-
-/// The entry for `name`, whose key is allocated only if it is new.
-fn slot<'a, V: Default>(map: &'a mut BTreeMap<Name, V>, name: &str) -> &'a mut V {
-    let key = map
-        .get_key_value(name)
-        .map_or_else(|| name.into(), |(key, _)| key.clone());
-    map.entry(key).or_default()
-}
-
-impl Table {
-    fn get(&self, topic: &str, partition: i32) -> Option<&Commit> {
-        self.0.get(topic)?.get(&partition).map(|(_, commit)| commit)
-    }
-
-    /// The later record wins, as it will in compaction, whichever took effect first.
-    fn put(&mut self, topic: &str, partition: i32, position: Offset, commit: Commit) {
-        let partitions = slot(&mut self.0, topic);
-        if partitions
-            .get(&partition)
-            .is_none_or(|(held, _)| *held < position)
-        {
-            partitions.insert(partition, (position, commit));
-        }
-    }
-
-    fn remove(&mut self, topic: &str, partition: i32) {
-        if let Some(partitions) = self.0.get_mut(topic)
-            && partitions.remove(&partition).is_some()
-            && partitions.is_empty()
-        {
-            self.0.remove(topic);
-        }
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&Name, i32, &Commit)> {
-        self.0.iter().flat_map(|(topic, partitions)| {
-            partitions
-                .iter()
-                .map(move |(&partition, (_, commit))| (topic, partition, commit))
-        })
-    }
-}
-
 /// The offsets of one group. No pending table is empty.
 #[derive(Default)]
 struct GroupOffsets {
@@ -100,7 +58,7 @@ struct GroupOffsets {
 
 impl GroupOffsets {
     fn is_empty(&self) -> bool {
-        self.committed.0.is_empty() && self.pending.is_empty()
+        self.committed.is_empty() && self.pending.is_empty()
     }
 
     fn is_pending(&self, topic: &str, partition: i32) -> bool {
@@ -147,6 +105,22 @@ impl Offsets {
         self.groups.contains_key(group)
     }
 
+    pub(super) fn weight(&self, group: &str) -> usize {
+        let offsets = self.groups.get(group).into_iter();
+        let tables =
+            offsets.flat_map(|offsets| offsets.pending.values().chain([&offsets.committed]));
+        tables.map(Table::weight).sum()
+    }
+
+    /// Whether a commit takes no more room than the one that it replaces, give or take a little.
+    fn replaces_its_like(&self, (group, topic, partition): Place<'_>, commit: &Commit) -> bool {
+        let old = self
+            .groups
+            .get(group)
+            .and_then(|offsets| offsets.committed.get(topic, partition));
+        old.is_some_and(|old| commit.metadata.len() <= old.metadata.len().max(SMALL_METADATA_BYTES))
+    }
+
     /// Every committed offset, with its group.
     pub fn committed(&self) -> impl Iterator<Item = (&str, PartitionId, Offset)> {
         self.groups.iter().flat_map(|(group, offsets)| {
@@ -190,7 +164,7 @@ impl Offsets {
                 offsets.committed.remove(topic, partition);
                 offsets.pending.retain(|_, table| {
                     table.remove(topic, partition);
-                    !table.0.is_empty()
+                    !table.is_empty()
                 });
                 if offsets.is_empty() {
                     self.groups.remove(group);
@@ -222,11 +196,7 @@ impl Offsets {
                 .remove(&id)
                 .filter(|_| commit)
                 .unwrap_or_default();
-            for (topic, partitions) in table.0 {
-                for (partition, (position, commit)) in partitions {
-                    offsets.committed.put(&topic, partition, position, commit);
-                }
-            }
+            offsets.committed.merge(table);
             if offsets.is_empty() {
                 self.groups.remove(&group);
             }
