@@ -105,7 +105,9 @@ macro_rules! served {
             body: Bytes,
         ) -> Result<Described, Error> {
             match key {
-                $(ApiKey::$read_key => describe_as::<messages::$read>(image, asker, version, body),)*
+                $(ApiKey::$read_key => {
+                    describe_as::<messages::$read>(image, asker, version, body)
+                })*
                 _ => Err(Error::NotServed(key)),
             }
         }

@@ -49,7 +49,7 @@ settings! {
         leader_throttled_rate: u64 =
             Setting::new("leader.replication.throttled.rate", Kind::Long(1))
                 .or("104857600").live(),
-        /// The bytes a second that a broker takes in for replicas that are being moved.
+        /// A second limit on the same traffic: the sending broker keeps to the lower of the two.
         follower_throttled_rate: u64 =
             Setting::new("follower.replication.throttled.rate", Kind::Long(1))
                 .or("104857600").live(),
@@ -96,6 +96,10 @@ settings! {
         log_cleaner_buffer_bytes: usize =
             Setting::new("log.cleaner.dedupe.buffer.size", Kind::Long(1024)).or("33554432"),
 
+        /// The memory that groups, offsets and transactional ids may take on one broker. New ones
+        /// are refused from three quarters of it on. Kafka has no such setting.
+        coordinator_max_bytes: usize =
+            Setting::new("coordinator.max.bytes", Kind::Long(1 << 20)).or("268435456").live(),
         /// The shortest session that a member of a classic group may ask for.
         group_min_session_timeout: Duration =
             Setting::new("group.min.session.timeout.ms", int(0)).or("6000"),

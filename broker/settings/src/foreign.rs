@@ -54,6 +54,12 @@ const INERT: &[(&str, Kind, &str, &str)] = &[
         SAFETY,
     ),
     (
+        "sasl.kerberos.min.time.before.relogin",
+        Kind::Long(i64::MIN),
+        "60000",
+        "There is no Kerberos.",
+    ),
+    (
         "group.coordinator.append.linger.ms",
         int(-1),
         "-1",

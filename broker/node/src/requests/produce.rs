@@ -245,6 +245,10 @@ impl Node {
             Some(Ok(appended)) => appended,
             Some(Err(error)) => {
                 let refusal = Refusal::new(error.code(), error.to_string());
+                // Kafka fences a transaction's producer before the batch reaches the log.
+                if header.is_transactional() && refusal.code == ErrorCode::InvalidProducerEpoch {
+                    return pending.settle(place, Err(refusal));
+                }
                 return self.refuse(pending, place, partition, refusal);
             }
             None => return pending.settle(place, Err(refusal(ErrorCode::NotLeaderOrFollower))),

@@ -111,8 +111,11 @@ fn quorum(s: &mut Session) {
     }
 }
 
+fn update(name: &str, level: i16, kind: i8) -> Value {
+    json!([{"Feature": name, "MaxVersionLevel": level, "UpgradeType": kind}])
+}
+
 fn features(s: &mut Session) {
-    let update = |name: &str, level: i16, kind: i8| json!([{"Feature": name, "MaxVersionLevel": level, "UpgradeType": kind}]);
     for v in s.versions("UpdateFeatures") {
         for updates in [
             update("transaction.version", 2, 1),

@@ -137,6 +137,11 @@ fn credentials(s: &mut Session) {
     }
 }
 
+/// Part of a filter: `how` is 0 for this name, 1 for the default and 2 for any.
+fn by(kind: &str, how: i8, name: Value) -> Value {
+    json!({"EntityType": kind, "MatchType": how, "Match": name})
+}
+
 fn quotas(s: &mut Session) {
     let part = |kind: &str, name: Value| json!({"EntityType": kind, "EntityName": name});
     let set = |key: &str, value: f64| json!({"Key": key, "Value": value});
@@ -176,7 +181,6 @@ fn quotas(s: &mut Session) {
         s.deliberately("*.ErrorCode", json!(0), json!(42));
         s.ignore(&["*.Entity[user#1]*", "*.ErrorMessage"]);
         settle(s);
-        let by = |kind: &str, how: i8, it: Value| json!({"EntityType": kind, "MatchType": how, "Match": it});
         let named = by("user", 0, json!(name));
         for components in [
             json!([named]),
