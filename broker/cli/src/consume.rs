@@ -287,3 +287,33 @@ impl Printer<'_> {
         self.out.write_all(b"\n")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::fetch_response::AbortedTransaction;
+    use ottla_wire::{BatchBuilder, Compression, LeaderEpoch, ProducerId, marker, stamp};
+
+    use super::*;
+
+    #[test]
+    fn only_the_aborted_transaction_of_a_producer_is_hidden() {
+        let data = |producer| {
+            let builder = BatchBuilder::new(Compression::None);
+            let mut builder = builder.producer(ProducerId(producer), 0, 0).transactional();
+            builder.push(0, None, Some(b"value"));
+            builder.finish()
+        };
+        let end = |commit| marker(ProducerId(1), 0, commit, 0, 0);
+        let log = [data(1), end(true), data(1), data(2), end(false), data(1)];
+        let listed = AbortedTransaction::default()
+            .with_producer_id(1.into())
+            .with_first_offset(2);
+        let fetched = PartitionData::default().with_aborted_transactions(Some(vec![listed]));
+        let (mut aborted, mut shown) = (Aborted::new(&fetched), Vec::new());
+        for (offset, mut bytes) in (0..).zip(log) {
+            stamp(&mut bytes, Offset(offset), LeaderEpoch(0));
+            shown.extend((!aborted.hides(&Batch::parse(&bytes).unwrap())).then_some(offset));
+        }
+        assert_eq!(shown, [0, 3, 5]);
+    }
+}

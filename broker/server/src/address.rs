@@ -27,6 +27,10 @@ impl Address {
         }
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+
     /// Whether it stands for every interface, which can be listened on but not dialled.
     pub fn is_wildcard(&self) -> bool {
         self.host

@@ -101,6 +101,7 @@ impl Broker {
         Probe(Observer {
             stage: self.stage.subscribe(),
             registry: self.registry.clone(),
+            config: Arc::new(self.config.clone()),
         })
     }
 

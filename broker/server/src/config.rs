@@ -125,8 +125,8 @@ impl Config {
         let peer_address = peer_address.unwrap_or(&flags.peer_listen).clone();
         Ok(Self {
             listeners,
-            peer_tls: peer_tls(&flags)?,
             peer_address: dialable(peer_address, "--peer-advertise HOST:PORT".to_owned())?,
+            peer_tls: peer_tls(&flags)?,
             settings: BrokerSettings::from_values(&values)?,
             discovery,
             flags,
@@ -167,6 +167,9 @@ pub(crate) fn dialable(address: Address, flag: String) -> Result<Address, Config
 }
 
 fn peer_tls(flags: &Flags) -> Result<Option<Live<Peer>>, ConfigError> {
+    if !(flags.peer_tls.is_some() || flags.insecure_peer_port || flags.peer_listen.is_loopback()) {
+        return Err(ConfigError::OpenPeerPort(flags.peer_listen.clone()));
+    }
     let flag = "--peer-tls".to_owned();
     let tls = flags.peer_tls.as_deref().map(Live::peer).transpose();
     tls.map_err(|cause| ConfigError::Tls { flag, cause })

@@ -1,14 +1,41 @@
-//! The gauges that come from the metadata, counted when they are scraped.
+//! The gauges that are worked out when they are scraped.
 //!
 //! A partition is counted by its leader, and one without a leader by the active controller. So a
 //! sum over all nodes counts each once.
 
 use ottla_metadata::Image;
+use ottla_node::PEER_LISTENER;
 use ottla_quorum::{Leadership, Status};
 use ottla_wire::NodeId;
-use prometheus::IntGauge;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
+use prometheus::{IntGauge, IntGaugeVec, Opts};
+
+use crate::Config;
+
+/// When the certificate that each port now serves expires. This may read its files.
+pub(crate) fn certificates(config: &Config) -> prometheus::Result<Vec<MetricFamily>> {
+    let name = "ottla_certificate_expiry_timestamp_seconds";
+    let help = "When the certificate that a listener serves expires.";
+    let gauges = IntGaugeVec::new(Opts::new(name, help), &["listener"])?;
+    let peer = config
+        .peer_tls
+        .iter()
+        .map(|tls| (PEER_LISTENER, tls.get().acceptor));
+    let listeners = config.listeners.iter();
+    let listeners = listeners.filter_map(|it| Some((&*it.name, it.tls.as_ref()?.get())));
+    for (listener, acceptor) in listeners.chain(peer) {
+        if let Some(expiry) = acceptor.expiry {
+            gauges
+                .with_label_values(&[listener])
+                .set(expiry.as_secs() as i64);
+        }
+    }
+    let families = gauges.collect().into_iter();
+    Ok(families
+        .filter(|family| !family.get_metric().is_empty())
+        .collect())
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Census {
@@ -93,14 +120,14 @@ impl Census {
         gauge(
             "quorum_is_leader",
             self.is_leader.into(),
-            "1 on the active controller.",
+            "Whether this node is the active controller.",
         )?;
-        let help = "1 while this node is in touch with a leader of the metadata quorum.";
+        let help = "Whether this node is in touch with a leader of the metadata quorum.";
         gauge("quorum_has_leader", self.has_leader.into(), help)?;
         gauge(
             "quorum_is_voter",
             self.is_voter.into(),
-            "1 on a voter of the metadata quorum.",
+            "Whether this node votes in the metadata quorum.",
         )?;
         gauge(
             "quorum_term",

@@ -1,5 +1,6 @@
 //! The HTTP port. Nothing on it changes anything.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -14,6 +15,7 @@ use tokio::sync::{oneshot, watch};
 use crate::driver::Input;
 use crate::sockets::Door;
 use crate::stage::Stage;
+use crate::{Config, gauges};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -21,6 +23,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Observer {
     pub stage: watch::Receiver<Stage>,
     pub registry: Registry,
+    pub config: Arc<Config>,
 }
 
 impl Observer {
@@ -80,6 +83,7 @@ async fn metrics(State(observer): State<Observer>) -> impl IntoResponse {
     // With many topics this takes long enough to delay heartbeats.
     let text = tokio::task::spawn_blocking(move || {
         let mut families = census.families()?;
+        families.extend(gauges::certificates(&observer.config)?);
         families.extend(observer.registry.gather());
         TextEncoder::new().encode_to_string(&families)
     });

@@ -1,6 +1,7 @@
 //! The two ends of a handshake.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use rustls::crypto::CryptoProvider;
@@ -94,6 +95,8 @@ impl fmt::Debug for Connector {
 pub struct Acceptor {
     config: Arc<ServerConfig>,
     for_peers: bool,
+    /// When its certificate expires, as the time since 1970.
+    pub expiry: Option<Duration>,
 }
 
 impl Acceptor {
@@ -114,6 +117,7 @@ impl Acceptor {
         Ok(Self {
             config: Arc::new(config),
             for_peers: false,
+            expiry: own.expiry(),
         })
     }
 

@@ -1,10 +1,13 @@
 //! Certificates and keys, from PEM.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 use crate::Error;
 
@@ -21,6 +24,17 @@ impl Identity {
             chain: certificates(chain.as_ref(), "certificate")?,
             key: PrivateKeyDer::from_pem_slice(key.as_ref()).map_err(|_| Error::Key)?,
         })
+    }
+
+    /// The time since 1970 at which the first certificate of the chain to expire does so.
+    pub(crate) fn expiry(&self) -> Option<Duration> {
+        let parsed = self
+            .chain
+            .iter()
+            .filter_map(|der| Certificate::from_der(der).ok());
+        parsed
+            .map(|it| it.tbs_certificate().validity().not_after.to_unix_duration())
+            .min()
     }
 }
 

@@ -295,6 +295,12 @@ async fn certificates_change_without_a_restart_and_a_bad_file_changes_nothing() 
     })
     .await?;
     assert!(before.is_usable());
+    let (_, metrics) = secured.cluster.node(1).http("/metrics").await?;
+    let expiry = "ottla_certificate_expiry_timestamp_seconds{listener=\"plain\"} 67090118400";
+    assert!(
+        metrics.contains(expiry),
+        "rcgen's certificates expire with the year 4095"
+    );
 
     // A node that starts with only the new files gets in, so the others have read them too.
     Authority::new("next peers")?.issue(&secured.path("peer"), "node", &[PEER_NAME])?;

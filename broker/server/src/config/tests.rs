@@ -141,3 +141,23 @@ fn flags_that_cannot_work_together_are_refused_with_the_way_out() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_peer_port_without_tls_off_loopback_has_to_be_asked_for() {
+    let at = |address: &str, insecure_peer_port| {
+        let peer_listen = address.parse().unwrap();
+        Config::load(Flags {
+            peer_listen,
+            insecure_peer_port,
+            ..flags()
+        })
+    };
+    for address in ["192.0.2.1:1", "one.example:1"] {
+        assert!(matches!(
+            at(address, false),
+            Err(ConfigError::OpenPeerPort(_))
+        ));
+        assert!(at(address, true).is_ok());
+    }
+    assert!(at("localhost:1", false).is_ok() && at("[::1]:1", false).is_ok());
+}
