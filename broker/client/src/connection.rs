@@ -265,7 +265,9 @@ impl Connection {
             io::ErrorKind::ConnectionReset
             | io::ErrorKind::BrokenPipe
             | io::ErrorKind::UnexpectedEof => self.closed(),
-            io::ErrorKind::InvalidData => self.malformed(cause),
+            io::ErrorKind::InvalidData if self.options.tls.is_none() => {
+                self.malformed(format!("{cause} (does that port want TLS?)"))
+            }
             _ => Error::Io {
                 address: self.address.clone(),
                 cause,

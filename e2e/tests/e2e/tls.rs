@@ -177,8 +177,9 @@ async fn a_user_with_a_password_may_do_what_its_acls_allow_until_it_is_deleted()
         "TopicAuthorizationFailed",
     )
     .await?;
-    for stranger in ["security.protocol=SSL", "security.protocol=PLAINTEXT"] {
-        refused(&mut secured.client("topic list", stranger)?, 1, "error:").await?;
+    for (protocol, cause) in [("SSL", "closed the connection"), ("PLAINTEXT", "want TLS")] {
+        let stranger = format!("security.protocol={protocol}");
+        refused(&mut secured.client("topic list", &stranger)?, 1, cause).await?;
     }
 
     secured
