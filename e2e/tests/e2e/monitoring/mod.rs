@@ -1,5 +1,6 @@
 //! The metrics, the alerts and the dashboard, with a real Prometheus scraping real processes.
 
+mod chart;
 mod prometheus;
 
 use std::fs;
