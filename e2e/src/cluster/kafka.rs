@@ -76,12 +76,6 @@ fn properties(cluster: &Cluster, node: &Node) -> String {
         lines.push(format!("{topic}.replication.factor={replicas}"));
     }
     lines.push(format!("transaction.state.log.min.isr={min_isr}"));
-    lines.extend(
-        cluster
-            .plan
-            .settings
-            .iter()
-            .map(|(name, value)| format!("{name}={value}")),
-    );
+    lines.extend(cluster.plan.settings_of(node.id));
     lines.join("\n")
 }

@@ -37,7 +37,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Gives every broker a setting, under Kafka's name.
+    /// Gives every broker a setting, under Kafka's name. `{id}` in the value is the broker's id.
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
         self.settings.insert(name.to_owned(), value.to_string());
         self
@@ -70,6 +70,15 @@ impl Plan {
             quiet: true,
             ..self
         }
+    }
+
+    /// A node's settings, each as `NAME=VALUE`.
+    fn settings_of(&self, id: i32) -> impl Iterator<Item = String> {
+        let settings = self
+            .settings
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        settings.map(move |setting| setting.replace("{id}", &id.to_string()))
     }
 
     /// The `ottla` that its nodes would run.

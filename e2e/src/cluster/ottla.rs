@@ -18,8 +18,8 @@ pub(super) fn command(cluster: &Cluster, node: &Node) -> Result<Command> {
     command.args(["--peer-listen", &node.peer_address()]);
     command.args(["--http-listen", &node.http_address()]);
     command.args(["--seeds", &seeds.collect::<Vec<_>>().join(",")]);
-    for (name, value) in &cluster.plan.settings {
-        command.arg("--set").arg(format!("{name}={value}"));
+    for setting in cluster.plan.settings_of(node.id) {
+        command.arg("--set").arg(setting);
     }
     Ok(command)
 }

@@ -15,6 +15,7 @@ use ottla_e2e::programs::setup;
 use ottla_e2e::{Cluster, Plan};
 
 const ISOLATED: &str = "OTTLA_E2E_ISOLATED";
+const NEAREST: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const LIMIT: Duration = Duration::from_secs(20 * 60);
 
 /// Files of tests for features that Ottla leaves out.
@@ -71,7 +72,6 @@ pub async fn compare(plan: Plan, args: &Args) -> Result<()> {
         args,
     };
     if env::var_os(ISOLATED).is_none() {
-        setup("kafka").await?;
         return isolate(&plan).await;
     }
     let (mut passed, mut worse) = (0, 0);
@@ -169,10 +169,15 @@ impl Suite<'_> {
             logs.display()
         );
         let plan = plan.set("auto.create.topics.enable", scenario.auto_create);
+        let plan = plan
+            .set("broker.rack", "RACK{id}")
+            .set("replica.selector.class", NEAREST);
         let mut cluster = plan.set("num.partitions", 4).start().await?;
-        let config = format!("metadata.broker.list={}\n", cluster.bootstrap());
+        let brokers = cluster.bootstrap();
+        let config = format!("metadata.broker.list={brokers}\n");
         fs::write(logs.join("test.conf"), config)?;
-        let runs = stream::iter(numbers).map(|number| self.run_file(scenario, number, &logs));
+        let runs =
+            stream::iter(numbers).map(|number| self.run_file(scenario, number, &brokers, &logs));
         let mut runs: Vec<_> = runs.buffer_unordered(self.args.jobs).try_collect().await?;
         cluster.check_running()?;
         runs.sort_by(|a, b| a.number.cmp(&b.number));
@@ -180,14 +185,21 @@ impl Suite<'_> {
     }
 
     /// Each file has a process of its own, because a test that times out aborts its runner.
-    async fn run_file(&self, scenario: &Scenario, number: String, logs: &Path) -> Result<Run> {
+    async fn run_file(
+        &self,
+        scenario: &Scenario,
+        number: String,
+        brokers: &str,
+        logs: &Path,
+    ) -> Result<Run> {
         let mut runner = command(self.root.join("tests/test-runner"));
         runner
             .args(["-L", "-p1", "-V", "4.4.0", "-s", scenario.name])
             .env("TESTS", &number);
+        runner.current_dir(self.root.join("tests"));
         runner
-            .current_dir(self.root.join("tests"))
-            .env_remove("KAFKA_PATH");
+            .env("KAFKA_PATH", self.root.join("kafka"))
+            .env("BROKERS", brokers);
         runner.env("LD_LIBRARY_PATH", "../src:../src-cpp");
         runner.env("RDKAFKA_TEST_CONF", logs.join("test.conf"));
         runner.env("TEST_CONSUMER_GROUP_PROTOCOL", &self.args.protocol);
