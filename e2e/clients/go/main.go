@@ -24,6 +24,10 @@ type driver interface {
 }
 
 func main() {
+	if os.Args[1] == "login" {
+		login(os.Args[2], os.Args[3], os.Args[4])
+		return
+	}
 	library, action, args := os.Args[1], os.Args[2], os.Args[6:]
 	job := job{strings.Split(os.Args[3], ","), os.Args[4], must(strconv.Atoi(os.Args[5]))}
 	driver := map[string]driver{"franz-go": franzDriver{job}, "sarama": saramaDriver{job}}[library]

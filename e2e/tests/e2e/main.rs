@@ -11,6 +11,7 @@ mod kafka_tools;
 mod kube;
 mod lifecycle;
 mod limits;
+mod logins;
 mod membership;
 mod monitoring;
 mod scaling;
