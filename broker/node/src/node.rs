@@ -212,6 +212,7 @@ impl Node {
 
     pub fn handle_control(&mut self, now: Now, message: ToNode) {
         if self.enter(now) {
+            self.end_revoked_sessions(&message);
             self.apply_control(message);
         }
     }

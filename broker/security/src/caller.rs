@@ -1,5 +1,6 @@
 //! Kafka's ACL model: nothing is allowed unless a rule allows it and none denies it.
 
+use std::net::IpAddr;
 use std::ops::Bound;
 
 use ottla_metadata::Image;
@@ -20,7 +21,7 @@ pub struct Caller<'a> {
     pub image: &'a Image,
     /// `User:NAME`.
     pub principal: &'a str,
-    pub host: &'a str,
+    pub host: IpAddr,
     /// Whether asking for a missing topic creates it.
     pub auto_creates: bool,
     pub audit: &'a Audit,
@@ -55,7 +56,7 @@ impl<'a> Caller<'a> {
         if self.audit.admits() {
             let (principal, host) = (self.principal, self.host);
             let name = &name[..name.floor_char_boundary(255)];
-            tracing::info!(principal, host, ?operation, ?resource, name, "denied");
+            tracing::info!(principal, %host, ?operation, ?resource, name, "denied");
         }
         Err(match resource {
             ResourceType::Topic => ErrorCode::TopicAuthorizationFailed,
@@ -133,7 +134,9 @@ impl<'a> Caller<'a> {
     }
 
     fn applies(&self, rule: &Rule) -> bool {
-        rule.host == WILDCARD || rule.host == self.host
+        // An IPv6 address has many spellings, and a denial that missed one would fail open.
+        let is_ours = |host: IpAddr| host.to_canonical() == self.host.to_canonical();
+        rule.host == WILDCARD || rule.host.parse().is_ok_and(is_ours)
     }
 
     fn tables(

@@ -119,6 +119,12 @@ impl Sasl {
         })
     }
 
+    /// Whether it may have logged in with this credential.
+    pub fn rests_on(&self, user: &str, hash: ScramHash) -> bool {
+        let ways = [Mechanism::Scram(hash), Mechanism::Plain];
+        (self.proven.as_ref()).is_some_and(|(name, how)| name == user && ways.contains(how))
+    }
+
     pub fn handshake(&mut self, name: &str) -> Result<(), SaslError> {
         let found = self.offered().iter().find(|(offered, _)| *offered == name);
         let (_, mechanism) = found.ok_or(SaslError::Mechanism)?;

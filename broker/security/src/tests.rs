@@ -50,7 +50,7 @@ fn ask<T>(image: &Image, question: impl FnOnce(Caller<'_>) -> T) -> T {
     question(Caller {
         image,
         principal: "User:shop",
-        host: "10.0.0.1",
+        host: [10, 0, 0, 1].into(),
         auto_creates: false,
         audit: &Audit::default(),
     })
@@ -85,7 +85,11 @@ fn only_allowances_imply_describing() {
 #[test]
 fn a_rule_is_for_its_principal_or_everyone_and_for_its_host_or_any() {
     let mut image = Image::default();
-    image.apply(&acl("User:*", "10.0.0.1", (Allow, Read, Literal, "a")));
+    image.apply(&acl(
+        "User:*",
+        "0:0:0:0:0:ffff:a00:1",
+        (Allow, Read, Literal, "a"),
+    ));
     image.apply(&acl("User:shop", "10.0.0.2", (Allow, Read, Literal, "b")));
     image.apply(&acl("User:other", "*", (Allow, Read, Literal, "c")));
     assert_eq!(

@@ -18,7 +18,7 @@ impl Node {
         Some(Caller {
             image: &self.image,
             principal: identity.principal.as_deref().unwrap_or_default(),
-            host: &identity.host,
+            host: self.clients.get(id)?.remote,
             auto_creates: self.settings.auto_create_topics,
             audit: &self.security.audit,
         })

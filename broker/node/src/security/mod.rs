@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use ottla_metadata::MetadataIndex;
+use ottla_metadata::access::AccessChange;
+use ottla_metadata::{Record, ToNode};
 use ottla_security::{Amendment, Audit, Authenticator, Meters, Sasl};
 use ottla_wire::api::{ApiKey, Header};
 use ottla_wire::{Moment, Payload};
@@ -18,7 +19,6 @@ use crate::Node;
 use crate::clients::{ConnId, RequestId};
 
 const ANONYMOUS: &str = "User:ANONYMOUS";
-const REVOKED: &str = "its user was deleted";
 
 // What a client that has not authenticated may cost.
 const STRANGER_FRAME_BYTES: usize = 16 << 10;
@@ -45,8 +45,6 @@ pub(crate) struct Security {
     strangers: BTreeMap<IpAddr, Vec<(ConnId, Moment)>>,
     /// When to look at a connection again that has been made to wait.
     alarms: BTreeSet<(Moment, ConnId)>,
-    /// The metadata that every connection's user was last checked against.
-    reviewed: MetadataIndex,
 }
 
 /// One connection's part.
@@ -61,7 +59,6 @@ pub(crate) struct Session {
 
 #[derive(Default)]
 struct Identity {
-    host: String,
     /// `User:NAME`, once that is proven.
     principal: Option<String>,
     is_super_user: bool,
@@ -85,7 +82,6 @@ impl Security {
             meters: Meters::default(),
             strangers: BTreeMap::new(),
             alarms: BTreeSet::new(),
-            reviewed: MetadataIndex::default(),
         }
     }
 
@@ -120,10 +116,7 @@ impl Node {
             return;
         };
         let remote = connection.remote.to_canonical();
-        let mut identity = Box::new(Identity {
-            host: remote.to_string(),
-            ..Identity::default()
-        });
+        let mut identity = Box::<Identity>::default();
         match &authentication {
             Authentication::None => return,
             Authentication::Sasl { encrypted } => identity.sasl = Some(Sasl::new(*encrypted)),
@@ -186,10 +179,7 @@ impl Node {
             if sasl.is_some_and(Sasl::awaits_password) {
                 not_before = not_before.max(self.security.authenticator.next_hash());
             }
-            let revoked = sasl
-                .is_some_and(|it| it.is_revoked(access))
-                .then_some(REVOKED);
-            if let Some(cause) = revoked.or_else(|| identity.objection(now, header.api())) {
+            if let Some(cause) = identity.objection(now, header.api()) {
                 self.turn_away(id, cause);
                 return false;
             }
@@ -251,20 +241,33 @@ impl Node {
             !waiting.is_empty()
         });
         self.security.strangers = strangers;
-        if std::mem::replace(&mut self.security.reviewed, self.applied) != self.applied {
-            self.end_revoked_sessions();
+        (self.security.authenticator).forget_deleted_users(self.image.access());
+    }
+
+    /// Closes the connections of the users that this deletes, even if it also creates them again.
+    pub(crate) fn end_revoked_sessions(&mut self, message: &ToNode) {
+        match message {
+            ToNode::Image(_, image) => self.end_sessions(|it| it.is_revoked(image.access())),
+            ToNode::Records(_, records) => {
+                for record in records.iter() {
+                    if let Record::Access(AccessChange::Credential(user, hash, None)) = record {
+                        self.end_sessions(|it| it.rests_on(user, *hash));
+                    }
+                }
+            }
+            _ => {}
         }
     }
 
-    fn end_revoked_sessions(&mut self) {
-        let access = self.image.access();
-        self.security.authenticator.forget_deleted_users(access);
-        let revoked = self.clients.iter().filter(|(_, connection)| {
-            let sasl = (connection.session.identity.as_ref()).and_then(|it| it.sasl.as_ref());
-            sasl.is_some_and(|it| it.is_revoked(access))
+    fn end_sessions(&mut self, is_over: impl Fn(&Sasl) -> bool) {
+        let over = self.clients.iter().filter(|(_, connection)| {
+            let identity = connection.session.identity.as_ref();
+            identity
+                .and_then(|it| it.sasl.as_ref())
+                .is_some_and(&is_over)
         });
-        for id in revoked.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.turn_away(id, REVOKED);
+        for id in over.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.turn_away(id, "its user was deleted");
         }
     }
 }

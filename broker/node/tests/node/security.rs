@@ -7,11 +7,11 @@ use kafka_protocol::messages::{
     ProduceRequest, SaslAuthenticateRequest, SaslHandshakeRequest, TopicName, TransactionalId,
 };
 use kafka_protocol::protocol::Request;
-use ottla_metadata::Record;
 use ottla_metadata::access::{
     AccessChange, Acl, Operation, Party, PatternType, Permission, Quota, QuotaEntity, ResourceType,
     Rule, ScramHash,
 };
+use ottla_metadata::{MetadataIndex, Record, ToNode};
 use ottla_node::{Authentication, ConnId};
 use ottla_security::scram;
 use ottla_wire::{BatchBuilder, Compression, ErrorCode, ProducerId};
@@ -194,16 +194,17 @@ fn a_session_must_be_renewed_in_time() {
 }
 
 #[test]
-fn deleting_a_user_ends_its_connections() {
+fn deleting_a_user_ends_its_connections_even_if_it_is_created_again_at_once() {
     let mut cluster = with_a_user();
-    let [busy, idle] = [(); 2].map(|()| cluster.stranger());
-    cluster.log_in(busy);
-    cluster.log_in(idle);
-    cluster.grant(AccessChange::Credential("shop".into(), HASH, None));
-    cluster.send(1, busy, 12, &MetadataRequest::default());
-    assert!(cluster.is_closed(busy));
-    cluster.pass(1_000);
-    assert!(cluster.is_closed(idle));
+    let id = cluster.stranger();
+    cluster.log_in(id);
+    let credential = cluster.image.access().credential("shop", HASH).cloned();
+    let change = |to| Record::Access(AccessChange::Credential("shop".into(), HASH, to));
+    cluster.commit(change(credential.clone()));
+    assert!(!cluster.is_closed(id));
+    let records = [change(None), change(credential)].into();
+    cluster.tell(1, ToNode::Records(MetadataIndex(100), records));
+    assert!(cluster.is_closed(id));
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl Walk {
         let caller = Caller {
             image: &image,
             principal: "User:nobody",
-            host: "127.0.0.1",
+            host: [127, 0, 0, 1].into(),
             auto_creates: true,
             audit: &audit,
         };
