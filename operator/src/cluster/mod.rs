@@ -9,6 +9,8 @@ mod observe;
 mod observed;
 mod plan;
 mod status;
+#[cfg(test)]
+mod tests;
 mod wanted;
 
 use std::sync::Arc;

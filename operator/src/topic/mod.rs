@@ -6,6 +6,8 @@
 mod admin;
 mod pass;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::{Mutex, MutexGuard};
 
-/// The process that keeps the lab up, once a test has started it.
-static LAB: Mutex<Option<Child>> = Mutex::const_new(None);
+/// Once a test has started the lab: the process that keeps it up, and the last test's namespace.
+static LAB: Mutex<Option<(Child, Kube)>> = Mutex::const_new(None);
 
 fn lab() -> Lab {
     Lab("/var/tmp/ottla-test-lab".into())
@@ -26,7 +26,7 @@ struct Turn {
     kube: Kube,
     files: TempDir,
     started: Instant,
-    _lab: MutexGuard<'static, Option<Child>>,
+    _lab: MutexGuard<'static, Option<(Child, Kube)>>,
 }
 
 impl std::ops::Deref for Turn {
@@ -44,19 +44,20 @@ impl Turn {
             access: Access::Lab(lab()),
             namespace: namespace.to_owned(),
         };
-        if holder.is_none() {
-            let started = lab().hold()?;
+        if let Some((_, last)) = holder.as_mut() {
+            // The brokers of the test before would only take CPU from this one.
+            let last = std::mem::replace(last, kube.clone());
+            last.kubectl("delete kafkaclusters,statefulsets --all")
+                .await?;
+            last.kubectl("delete pods --all --grace-period=1 --wait=false")
+                .await?;
+        } else {
+            let keeper = lab().hold()?;
             lab()
                 .load_image(programs::ottla()?.parent().context("it is in a folder")?)
                 .await?;
             kube.install_chart(LAB_IMAGE).await?;
-            *holder = Some(started);
-        } else {
-            // The brokers of the test before would only take CPU from this one.
-            kube.kubectl("delete kafkaclusters,statefulsets --all --all-namespaces")
-                .await?;
-            kube.kubectl("delete pods -A -l ottla.dev/cluster --grace-period=1 --wait=false")
-                .await?;
+            *holder = Some((keeper, kube.clone()));
         }
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         let metadata = json!({"name": namespace, "labels": labels});

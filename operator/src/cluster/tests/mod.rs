@@ -1,0 +1,7 @@
+//! The planner, against a model of Kubernetes and of the brokers.
+
+mod crashes;
+mod kubernetes;
+mod membership;
+mod rolls;
+mod world;
