@@ -65,6 +65,7 @@ impl Channel {
         let Some(tls) = &mut self.tls else {
             return self.incoming.receive(self.tcp.as_fd(), scratch, limit);
         };
+        self.incoming.reserve();
         // The handshake's last read may have brought the first request with it.
         let early = decrypt(tls, &mut self.incoming, limit)?;
         if early > 0 {

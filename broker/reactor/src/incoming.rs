@@ -17,9 +17,21 @@ const PREFIX: usize = 4;
 #[derive(Debug, Default)]
 pub(crate) struct Incoming {
     prefix: Vec<u8>,
-    /// The frame being received. Its capacity is its full length.
-    partial: Option<Vec<u8>>,
+    partial: Option<Partial>,
     frames: VecDeque<BytesMut>,
+}
+
+/// The frame being received.
+#[derive(Debug)]
+struct Partial {
+    bytes: Vec<u8>,
+    length: usize,
+}
+
+impl Partial {
+    fn missing(&self) -> usize {
+        self.length - self.bytes.len()
+    }
 }
 
 /// What one read brought.
@@ -37,7 +49,15 @@ impl Incoming {
 
     /// The length of the frame that is being received, if any.
     pub fn awaited(&self) -> Option<usize> {
-        self.partial.as_ref().map(Vec::capacity)
+        self.partial.as_ref().map(|frame| frame.length)
+    }
+
+    /// Allocates the rest of the frame that is being received. Until then its length is only a
+    /// claim, which costs its sender four bytes, so it takes no more memory than has arrived.
+    pub fn reserve(&mut self) {
+        if let Some(frame) = &mut self.partial {
+            frame.bytes.reserve_exact(frame.missing());
+        }
     }
 
     pub fn next_frame(&mut self) -> Option<BytesMut> {
@@ -51,19 +71,20 @@ impl Incoming {
         scratch: &mut [u8],
         limit: usize,
     ) -> io::Result<Received> {
+        self.reserve();
         // The rest of a large frame goes straight to its place. Small frames share one read.
         let Some(frame) = self
             .partial
             .as_mut()
-            .filter(|frame| missing(frame) >= scratch.len())
+            .filter(|frame| frame.missing() >= scratch.len())
         else {
             let received = receive_into(socket, scratch)?;
             self.absorb(&scratch[..received.bytes], limit)?;
             return Ok(received);
         };
-        let room = missing(frame);
+        let room = frame.missing();
         let received = interpret(
-            recv(socket, spare_capacity(frame), RecvFlags::empty()),
+            recv(socket, spare_capacity(&mut frame.bytes), RecvFlags::empty()),
             room,
         )?;
         self.absorb(&[], limit)?;
@@ -72,16 +93,17 @@ impl Incoming {
 
     pub fn absorb(&mut self, mut bytes: &[u8], limit: usize) -> io::Result<()> {
         loop {
-            if let Some(frame) = self.partial.take_if(|frame| missing(frame) == 0) {
-                self.frames.push_back(Bytes::from(frame).into());
+            if let Some(frame) = self.partial.take_if(|frame| frame.missing() == 0) {
+                self.frames.push_back(Bytes::from(frame.bytes).into());
             }
             if bytes.is_empty() {
                 return Ok(());
             }
             let (target, wanted) = match &mut self.partial {
                 Some(frame) => {
-                    let wanted = missing(frame);
-                    (frame, wanted)
+                    let wanted = frame.missing();
+                    frame.bytes.reserve_exact(wanted.min(bytes.len()));
+                    (&mut frame.bytes, wanted)
                 }
                 None => {
                     let wanted = PREFIX - self.prefix.len();
@@ -93,7 +115,8 @@ impl Incoming {
             bytes = rest;
             if let Ok(prefix) = <[u8; PREFIX]>::try_from(self.prefix.as_slice()) {
                 self.prefix.clear();
-                self.partial = Some(Vec::with_capacity(frame_length(prefix, limit)?));
+                let (bytes, length) = (Vec::new(), frame_length(prefix, limit)?);
+                self.partial = Some(Partial { bytes, length });
             }
         }
     }
@@ -115,10 +138,6 @@ fn interpret(result: Result<(usize, usize), Errno>, room: usize) -> io::Result<R
         bytes,
         drained: bytes < room,
     })
-}
-
-fn missing(frame: &Vec<u8>) -> usize {
-    frame.capacity() - frame.len()
 }
 
 fn frame_length(prefix: [u8; PREFIX], limit: usize) -> io::Result<usize> {
