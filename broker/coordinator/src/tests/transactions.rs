@@ -530,3 +530,32 @@ fn an_id_expires_a_week_after_its_last_use() {
         Some(ErrorCode::InvalidProducerIdMapping)
     );
 }
+
+#[test]
+fn a_coordinator_that_cannot_commit_gives_no_fatal_refusal() {
+    let mut world = World::new();
+    let known = Client::start(&mut world);
+    world.hold(|holds| holds.commits = true);
+    let (ahead, unknown) = (Client(known.0, 1), Client(7, 0));
+    let writes = [(ahead, 12), (unknown, 12), (known, 11)]
+        .map(|(client, version)| client.produce(&mut world, version, 0));
+    let (end, init) = (
+        world.send(3, &known.end_request(true)),
+        world.send(5, &ahead.init_request()),
+    );
+    world.nodes[0].resign(TRANSACTIONS);
+    assert_eq!(
+        error(world.reply(&end).unwrap().error_code),
+        Some(ErrorCode::NotCoordinator)
+    );
+    assert_eq!(
+        error(world.reply(&init).unwrap().error_code),
+        Some(ErrorCode::NotCoordinator)
+    );
+    for write in writes {
+        assert_eq!(
+            world.verdict(write),
+            Some(Some(ErrorCode::NotEnoughReplicas))
+        );
+    }
+}

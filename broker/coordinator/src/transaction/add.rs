@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 };
 use ottla_wire::{ErrorCode, PartitionId};
 
-use super::{Ask, Producer, Transactions, for_version, shard_of};
+use super::{Ask, Producer, Transactions, confirmed, for_version, shard_of};
 use crate::context::Call;
 use crate::message::{Enlist, Outcome, code};
 use crate::runtime::{Recipient, Response, Scope};
@@ -223,13 +223,14 @@ impl Transactions {
         asker: Recipient,
         enlist: Enlist,
     ) -> Option<Ask> {
+        let written = scope.written();
         let outcome = match self.enlist(scope, &enlist, None) {
             Err(ErrorCode::ConcurrentTransactions) => return Some(Ask::Enlist(asker, enlist)),
             result => result.unwrap_or_else(|error| Outcome::new([Some(error)])),
         };
         // Other ids keep a busy shard unsettled, and their records are no reason to wait.
         match self.ids.get(enlist.transactional_id.as_str()) {
-            Some(entry) if entry.written <= scope.committed() => {
+            Some(entry) if entry.written <= scope.committed() && scope.written() == written => {
                 scope.runtime.succeed(asker, Some(outcome));
             }
             _ => scope.notify(asker, Some(outcome)),
@@ -244,11 +245,14 @@ impl Transactions {
         call: Option<&Call>,
     ) -> Result<Outcome, ErrorCode> {
         let id = enlist.transactional_id.as_str();
-        let state = self.state(id)?;
-        state.admit(Producer {
+        let producer = Producer {
             id: enlist.producer,
             epoch: enlist.epoch,
-        })?;
+        };
+        let admitted = self
+            .state(id)
+            .and_then(|state| state.admit(producer).map(|()| state));
+        let state = admitted.map_err(|refusal| confirmed(scope, refusal))?;
         if state.phase().is_ending() {
             return Err(ErrorCode::ConcurrentTransactions);
         }
@@ -257,7 +261,11 @@ impl Transactions {
             let added: BTreeSet<_> = partitions::unpack(&state.partitions).collect();
             let check =
                 |asked| (!added.contains(&asked)).then_some(ErrorCode::TransactionAbortable);
-            return Ok(Outcome::new(asked.map(check)));
+            let errors: Vec<_> = asked.map(check).collect();
+            if let Some(&refusal) = errors.iter().flatten().next() {
+                confirmed(scope, refusal);
+            }
+            return Ok(Outcome::new(errors));
         }
         if let Some(next) = state.add(asked, scope.cx.now.unix_ms) {
             self.store(scope, id, next);

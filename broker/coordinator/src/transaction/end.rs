@@ -4,7 +4,7 @@ use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
 use ottla_wire::ErrorCode;
 
 use super::state::Ending;
-use super::{Ask, Phase, Producer, Transaction, Transactions, for_version};
+use super::{Ask, Phase, Producer, Transaction, Transactions, confirmed, for_version};
 use crate::context::Call;
 use crate::runtime::{Response, Scope};
 use crate::{Context, Coordinators, Output};
@@ -53,7 +53,8 @@ impl Transactions {
         let ended = match self.state(id).and_then(|state| decide(state, end)) {
             Err(ErrorCode::ConcurrentTransactions) => return Some(Ask::End(call, end)),
             Ok(Some(ending)) => self.prepare(scope, id, ending),
-            retry_or_refusal => retry_or_refusal.map(drop),
+            Ok(None) => Ok(()),
+            Err(refusal) => Err(confirmed(scope, refusal)),
         };
         let response = ended.and_then(|()| self.state(id)).map(|state| {
             EndTxnResponse::default()

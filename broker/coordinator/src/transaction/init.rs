@@ -8,7 +8,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use ottla_wire::{ErrorCode, Moment};
 
 use super::state::Ending;
-use super::{Ask, PATIENCE, Phase, Producer, Transaction, Transactions, for_version};
+use super::{Ask, PATIENCE, Phase, Producer, Transaction, Transactions, confirmed, for_version};
 use crate::context::Call;
 
 use crate::runtime::{Response, Scope, Timer, millis};
@@ -144,7 +144,7 @@ impl Transactions {
                 // Once a transaction is open, its producer has plainly had its answer.
                 let may_retry = state.phase() != Phase::Ongoing && known == state.previous;
                 if known.is_some_and(|known| known != state.producer) && !may_retry {
-                    return Err(ErrorCode::ProducerFenced);
+                    return Err(confirmed(scope, ErrorCode::ProducerFenced));
                 }
                 match state.phase() {
                     Phase::Ongoing => {

@@ -242,6 +242,18 @@ impl Transactions {
     }
 }
 
+/// Makes the reply that follows wait for a commit, and gives the refusal back.
+///
+/// A coordinator that has been replaced and doesn't know it yet would refuse a producer that is in
+/// good standing, and clients take that for fatal. It can't commit, so it never gets to say so.
+fn confirmed(scope: &mut Scope<'_>, refusal: ErrorCode) -> ErrorCode {
+    if refusal != ErrorCode::ConcurrentTransactions {
+        // No transactional id is empty.
+        scope.erase(Key::Transaction(""));
+    }
+    refusal
+}
+
 fn weight(id: &str, state: &Transaction) -> usize {
     let topics = state
         .partitions

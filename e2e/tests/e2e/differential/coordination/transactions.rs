@@ -92,9 +92,7 @@ impl Producer {
             v,
             self.request(produce::request(topic, 0, batch.hex())),
         );
-        if v < 11 {
-            spell_for_old_client(&mut s.last_reply()["Responses"][0]["PartitionResponses"][0]);
-        }
+        spell_as_for_old_clients(&mut s.last_reply()["Responses"][0]["PartitionResponses"][0]);
         reply
     }
 
@@ -161,8 +159,8 @@ impl Producer {
     }
 }
 
-/// When Kafka verifies a new client's write along with an old one's, it gives both the new code.
-fn spell_for_old_client(partition: &mut Value) {
+/// When Kafka verifies a new client's write along with an old one's, either may get the other's code.
+fn spell_as_for_old_clients(partition: &mut Value) {
     if partition["ErrorCode"] == TRANSACTION_ABORTABLE {
         partition["ErrorCode"] = json!(INVALID_TXN_STATE);
     }
@@ -171,9 +169,7 @@ fn spell_for_old_client(partition: &mut Value) {
 /// A TxnOffsetCommit of one partition, whose transaction may not be open.
 pub fn commit_offsets(s: &mut Session, v: i16, request: Value) {
     s.call("TxnOffsetCommit", v, request);
-    if v < 4 {
-        spell_for_old_client(&mut s.last_reply()["Topics"][0]["Partitions"][0]);
-    }
+    spell_as_for_old_clients(&mut s.last_reply()["Topics"][0]["Partitions"][0]);
 }
 
 /// Compares what a consumer of committed records sees of partition 0.
