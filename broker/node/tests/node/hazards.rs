@@ -1,4 +1,4 @@
-//! Hazards that take the coordinators, replication and the log together.
+//! Hazards that take several parts of a node together: coordinators, replication and the log.
 
 use std::collections::BTreeMap;
 
@@ -177,4 +177,23 @@ fn deleting_records_waits_for_every_live_replica_and_is_refused_on_a_compacted_t
         let result = &early.or(cluster.reply(&asked)).unwrap().topics[0].partitions[0];
         assert_eq!(outcome(result.error_code, result.low_watermark), expected);
     }
+}
+
+#[test]
+fn a_diverged_follower_commits_none_of_the_records_that_it_has_to_cut() {
+    let mut cluster = Cluster::new();
+    cluster.commit_value(1, "agreed");
+    [2, 3]
+        .into_iter()
+        .for_each(|follower| cluster.hold(1, follower));
+    cluster.write(1, 1, "never committed");
+    cluster.elect(2, &[2, 3]);
+    cluster.commit_value(2, "committed");
+    cluster.pass(200);
+    assert_eq!(cluster.log(1).end(), Offset(2));
+    assert!(cluster.log(1).committed() <= Offset(1));
+    cluster.release(1, 2);
+    cluster.pass(200);
+    assert_eq!(cluster.log(1).committed(), Offset(2));
+    assert_eq!(cluster.log(1).epoch_at(Offset(1)), Some(LeaderEpoch(1)));
 }
