@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ottla_log::{Event, Log, LogId, Lookup, Read, ReadError, Slice, Store};
-use ottla_metadata::Image;
+use ottla_metadata::{Image, Partition};
 use ottla_wire::{NodeId, Now, PartitionId};
 
 use crate::checkers::Replica;
 use crate::clients::records::Fetched;
-use crate::cluster::{Death, Machine};
+use crate::cluster::{Cluster, Death, Machine};
 use crate::scenario::Topic;
 use crate::world::World;
 
@@ -25,33 +25,29 @@ pub fn unsettled(world: &World) -> Option<String> {
     let image = checkers.metadata.image();
     let node = |machine| unsettled_node(image, machine);
     let partition = image.partitions().find_map(|(id, topic, partition)| {
-        let name = format!("{}-{}", topic.name, id.index);
-        if partition.is_moving() || partition.isr.len() < partition.replicas.len() {
-            return Some(format!("{name} is {partition:?}"));
-        }
-        let offsets = |node: &NodeId| {
-            let log = log_of(cluster.machines[node.0 as usize].node()?.store(), id)?;
-            Some(
-                [
-                    log.last_stable(),
-                    log.committed(),
-                    log.synced_end(),
-                    log.end(),
-                ]
-                .map(|it| it.0),
-            )
-        };
-        let all: Vec<_> = partition.replicas.iter().map(offsets).collect();
-        let end = all[0].map(|[.., end]| [end; 4]);
-        let is_level = end.is_some() && all.iter().all(|offsets| *offsets == end);
-        let replicas = &partition.replicas;
-        (!is_level)
-            .then(|| format!("{name} on {replicas:?}: [stable, committed, synced, end] {all:?}"))
+        let trouble = unsettled_partition(&cluster, id, partition)?;
+        Some(format!("{}-{} {trouble}", topic.name, id.index))
     });
     partition
         .or_else(|| cluster.machines.iter().find_map(node))
         .or_else(|| (!image.planned_moves().is_empty()).then(|| "moves are queued".to_owned()))
         .or_else(|| (!cluster.quorum.is_whole()).then(|| "a voter has lost its disk".to_owned()))
+}
+
+fn unsettled_partition(cluster: &Cluster, id: PartitionId, state: &Partition) -> Option<String> {
+    let replicas = &state.replicas;
+    if state.is_moving() || state.isr.len() < replicas.len() {
+        return Some(format!("is {state:?}"));
+    }
+    let offsets = |node: &NodeId| {
+        let log = log_of(cluster.store(*node)?, id)?;
+        let marks = [log.last_stable(), log.committed(), log.synced_end()];
+        Some((marks.map(|offset| offset.0), log.end().0))
+    };
+    let all: Vec<_> = replicas.iter().map(offsets).collect();
+    let level = all[0].map(|(_, end)| ([end; 3], end));
+    let is_level = level.is_some() && all.iter().all(|offsets| *offsets == level);
+    (!is_level).then(|| format!("on {replicas:?} has ([stable, committed, synced], end) {all:?}"))
 }
 
 fn unsettled_node(image: &Image, machine: &Machine) -> Option<String> {

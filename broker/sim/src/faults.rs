@@ -89,11 +89,8 @@ pub async fn inject(world: &World, count: &mut u64) {
 
 fn strike(world: &World, cluster: &mut Cluster, fault: Fault, node: NodeId) {
     let (nodes, dice) = (&world.scenario.nodes, &world.dice);
-    let node = cluster
-        .quorum
-        .leader()
-        .filter(|_| dice.percent(20))
-        .unwrap_or(node);
+    let controller = cluster.quorum.leader();
+    let node = controller.filter(|_| dice.percent(20)).unwrap_or(node);
     let length = dice.skewed_millis(LONGEST_MS);
     let until = world.now() + length;
     tracing::warn!(?fault, %node, ?length, "FAULT");

@@ -134,6 +134,14 @@ impl Network {
         }
     }
 
+    /// Sends a last frame that something on the way holds up, and closes.
+    pub fn send_late(&mut self, socket: Socket, frame: Payload, delay: Duration) {
+        if self.ends[socket.0].state == State::Open {
+            self.transmit_in(delay, socket.other(), Packet::Frame(frame));
+        }
+        self.close(socket);
+    }
+
     pub fn close(&mut self, socket: Socket) {
         if std::mem::replace(&mut self.ends[socket.0].state, State::Closed) == State::Open {
             self.transmit(socket.other(), Packet::Closed);
@@ -196,6 +204,10 @@ impl Network {
             true => self.dice.millis(0, 3000),
             false => Duration::from_micros(self.dice.range(50..1500)),
         };
+        self.transmit_in(latency, to, packet);
+    }
+
+    fn transmit_in(&mut self, latency: Duration, to: Socket, packet: Packet<Payload>) {
         let incoming = &mut self.ends[to.0].incoming;
         let behind = incoming.back().map_or(Moment(0), |(due, _)| *due);
         let due = behind.max(self.agenda.now() + latency);

@@ -35,10 +35,7 @@ impl Durability {
         };
         let electable = partition.isr.iter().chain(&partition.elr);
         for &node in electable.filter(|node| cluster.has_sound_disk(image, **node)) {
-            let Some(store) = cluster.machines[node.0 as usize]
-                .node()
-                .map(|it| it.store())
-            else {
+            let Some(store) = cluster.store(node) else {
                 continue;
             };
             let synced = log_of(store, id).map_or(Offset::ZERO, |log| log.synced_end());

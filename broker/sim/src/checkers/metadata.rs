@@ -108,7 +108,7 @@ fn check_change(id: PartitionId, before: &Partition, after: &Partition) {
     let rules = [
         ("a new leader has a new epoch", is_new_term || is_same_term),
         (
-            "the partition epoch rises",
+            "the partition epoch never falls",
             after.partition_epoch >= before.partition_epoch,
         ),
         (

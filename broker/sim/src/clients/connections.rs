@@ -1,6 +1,7 @@
 //! A client's connections: one to each node, dropped at the first timeout.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -50,20 +51,14 @@ impl<'a> Connections<'a> {
         version: i16,
     ) -> Option<()> {
         let world = self.world;
-        if !self.open.contains_key(&node) {
-            let socket =
-                world
-                    .cluster()
-                    .network
-                    .dial(Host::Client(world.task()), node, Purpose::Kafka);
-            self.open.insert(
-                node,
-                Connection {
-                    socket,
-                    sent: 0,
-                    answered: 0,
-                },
-            );
+        if let Entry::Vacant(slot) = self.open.entry(node) {
+            let me = Host::Client(world.task());
+            let socket = world.cluster().network.dial(me, node, Purpose::Kafka);
+            slot.insert(Connection {
+                socket,
+                sent: 0,
+                answered: 0,
+            });
             self.next_packet(node).await?;
         }
         let connection = self.open.get_mut(&node)?;
@@ -76,10 +71,15 @@ impl<'a> Connections<'a> {
             client_id,
         };
         let frame = api::request(&header, body).expect("the request fits its version");
-        world
-            .cluster()
-            .network
-            .send(connection.socket, frame.freeze().into());
+        let (network, frame) = (&mut world.cluster().network, frame.freeze().into());
+        // Giving up at once stands for a timeout, and leaves more time for the retry to overtake.
+        if network.stragglers > 0 && world.dice.percent(4) {
+            tracing::debug!(%node, key, "gave up on a request");
+            network.send_late(connection.socket, frame, world.dice.millis(0, 1500));
+            self.open.remove(&node);
+            return None;
+        }
+        network.send(connection.socket, frame);
         Some(())
     }
 

@@ -5,6 +5,7 @@ pub mod admin;
 mod connections;
 pub mod consumer;
 pub mod group;
+mod lookups;
 pub mod producer;
 pub mod records;
 mod routing;
@@ -16,6 +17,9 @@ use ottla_wire::ErrorCode;
 
 use crate::scenario::Topic;
 use routing::{Client, Coordinator, Route};
+
+/// Only from this version do Produce and Fetch say which life of a topic they mean.
+const BY_ID: i16 = 13;
 
 fn topic_name(topic: Topic) -> TopicName {
     TopicName(topic.name().into())

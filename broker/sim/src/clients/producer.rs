@@ -8,15 +8,13 @@ use kafka_protocol::protocol::Request;
 use ottla_wire::{ErrorCode, NodeId, Offset, PartitionId, ProducerId};
 
 use super::records::{Author, Outgoing};
-use super::{Client, Route, outcome, topic_name};
+use super::{BY_ID, Client, Route, outcome, topic_name};
 use crate::checkers::Writer;
 use crate::scenario::Topic;
 use crate::world::World;
 
 /// As many batches as a broker remembers of a producer.
 const IN_FLIGHT: usize = 5;
-/// Only from this version does a request say which life of a topic it means.
-const BY_ID: i16 = 13;
 
 /// One batch for each of some partitions of one topic.
 pub(super) fn request(world: &World, batches: &[&Outgoing], acks: i16) -> ProduceRequest {

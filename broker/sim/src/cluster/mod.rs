@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_control::{ControlConfig, ControlPlane};
+use ottla_log::Store;
 use ottla_metadata::Image;
 use ottla_wire::{NodeId, Now};
 
@@ -71,6 +72,11 @@ impl Cluster {
 
     pub fn machine(&mut self, node: NodeId) -> &mut Machine {
         &mut self.machines[node.0 as usize]
+    }
+
+    /// The node's logs, while it runs.
+    pub fn store(&self, node: NodeId) -> Option<&Store> {
+        Some(self.machines[node.0 as usize].node()?.store())
     }
 
     /// Whether the node's disk is the one that `image` counts on, and holds what was written to it.

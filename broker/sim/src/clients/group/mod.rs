@@ -109,8 +109,8 @@ impl Member<'_> {
 
     async fn commit(&mut self) -> Option<()> {
         let (world, epoch) = (self.client.world, self.epoch?);
-        let tenure = *world.dice.shuffled(&self.owned).first()?;
-        let (tenure, began, offset) = (*tenure, world.now(), world.agenda.serial().cast_signed());
+        let tenure = *world.dice.shuffled(&self.owned).pop()?;
+        let (began, offset) = (world.now(), world.agenda.serial().cast_signed());
         let partition = OffsetCommitRequestPartition::default()
             .with_partition_index(tenure.partition)
             .with_committed_offset(offset);
