@@ -26,7 +26,12 @@ const LIMIT: Duration = Duration::from_secs(600);
 pub struct Lab(pub PathBuf);
 
 impl Lab {
-    pub fn script() -> PathBuf {
+    /// The lab of tests and benchmarks, which is not the demo's.
+    pub fn for_tests() -> Self {
+        Self("/var/tmp/ottla-test-lab".into())
+    }
+
+    fn script() -> PathBuf {
         sources().join("lab/lab")
     }
 

@@ -77,6 +77,8 @@ impl Load {
 pub struct History {
     acked: Placed,
     read: Placed,
+    /// The partitions of numbers that were acknowledged without an offset, and are not yet read.
+    unplaced: BTreeMap<u64, i32>,
     /// The client's own log.
     remarks: String,
     /// The longest time from a write to its acknowledgement.
@@ -93,9 +95,12 @@ impl History {
         {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["acked", partition, offset, number, wait_ms] => {
-                    let place = (partition.parse()?, offset.parse()?);
-                    if let Some(earlier) = history.acked.insert(place, number.parse()?) {
-                        bail!("{earlier} is lost: its place {place:?} was given to {number}");
+                    // librdkafka takes a batch's acknowledgement for that of an earlier one that
+                    // is in doubt, whose offsets it then does not know.
+                    if offset == "None" {
+                        history.unplaced.insert(number.parse()?, partition.parse()?);
+                    } else {
+                        history.place((partition.parse()?, offset.parse()?), number.parse()?)?;
                     }
                     let wait = Duration::from_millis(wait_ms.parse()?);
                     history.longest_wait = history.longest_wait.max(wait);
@@ -109,7 +114,20 @@ impl History {
                 _ => history.remarks.push_str(line),
             }
         }
+        for (place, number) in history.read.clone() {
+            if history.unplaced.get(&number) == Some(&place.0) {
+                history.unplaced.remove(&number);
+                history.place(place, number)?;
+            }
+        }
         Ok(history)
+    }
+
+    fn place(&mut self, place: (i32, i64), number: u64) -> Result<()> {
+        match self.acked.insert(place, number) {
+            Some(earlier) => bail!("{earlier} is lost: its place {place:?} was given to {number}"),
+            None => Ok(()),
+        }
     }
 
     /// How many records were written, up to the latest that was acknowledged.
@@ -118,6 +136,9 @@ impl History {
     }
 
     fn check(&self) -> Result<()> {
+        if let Some(number) = self.unplaced.keys().next() {
+            bail!("{number} was acknowledged and never read");
+        }
         let (acked, written) = (self.acked.len() as u64, self.written());
         ensure!(
             acked == written,
@@ -170,6 +191,17 @@ mod tests {
             |error| error.root_cause().to_string(),
             |()| "fine".to_owned(),
         )
+    }
+
+    #[test]
+    fn a_record_that_is_acknowledged_without_an_offset_must_still_be_read_once() {
+        let acked = "acked 0 None 0 5, ";
+        assert_eq!(verdict(&format!("{acked}read 0 0 0, ")), "fine");
+        assert_eq!(verdict(acked), "0 was acknowledged and never read");
+        assert_eq!(
+            verdict(&format!("{acked}read 0 0 0, read 0 1 0, ")),
+            "at (0, 1), None was acknowledged and Some(0) found"
+        );
     }
 
     #[test]
