@@ -399,7 +399,8 @@ fn no_marker_goes_out_before_the_decision_is_committed_and_a_new_coordinator_sen
 
 #[test]
 fn a_marker_is_sent_again_after_a_lost_link_or_a_new_leader_and_dropped_with_its_topic() {
-    let faults: [(fn(&mut World), usize); 3] = [
+    type Fault = fn(&mut World);
+    let faults: [(Fault, usize); 3] = [
         (World::reconnect, 1),
         (
             |world| world.apply(Record::Partition(partition(0), led_by(LEADER, 1))),

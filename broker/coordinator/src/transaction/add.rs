@@ -161,7 +161,7 @@ impl Coordinators {
         ask: AddOffsetsToTxnRequest,
     ) {
         let Some(partition) = cx.partition_for(Kind::Groups, &ask.group_id) else {
-            // Clients look for the group's coordinator only after this, so the topic may be missing.
+            // Clients look for the group's coordinator only after this, which makes the topic.
             self.runtime.output(Output::EnsureTopic(Kind::Groups));
             let error = ErrorCode::CoordinatorLoadInProgress;
             return self.runtime.refuse::<AddOffsetsToTxnResponse>(call, error);
@@ -173,7 +173,7 @@ impl Coordinators {
 
     /// A partition's leader asks before a transaction's first append there.
     pub(crate) fn handle_enlist(&mut self, cx: &Context<'_>, asker: Recipient, enlist: Enlist) {
-        // A partition that this node has not heard of yet would pass for deleted, and get no marker.
+        // A partition that we have not heard of yet would pass for deleted, and get no marker.
         if !partitions::unpack(&enlist.partitions).all(|partition| cx.has_partition(partition)) {
             return self
                 .runtime

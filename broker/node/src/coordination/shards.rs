@@ -173,7 +173,7 @@ impl Node {
     /// Drops a shard whose state and log may differ. Serving it could lose or invent offsets.
     pub(super) fn reload(&mut self, partition: PartitionId, cause: &dyn Error) {
         if let Some(Led { shard, .. }) = self.coordination.led.get(&partition) {
-            tracing::error!(%shard, %cause, "a coordinator can't use its log, and will load it again");
+            tracing::error!(%shard, %cause, "a coordinator's log failed, and will be loaded again");
             self.coordination.coordinators.resign(*shard);
             let at = self.now.moment + RELOAD_PAUSE;
             self.coordination

@@ -72,7 +72,7 @@ impl ClassicGroup {
 
     fn remove_late(&mut self, scope: &mut Scope<'_>, late: Vec<Name>) {
         for id in late {
-            tracing::info!(group = ?self.id, member = ?id, "removing a member that missed a rebalance");
+            tracing::info!(group = ?self.id, member = ?id, "removing a member that is late");
             self.remove(scope, &id, ErrorCode::UnknownMemberId);
         }
     }

@@ -125,6 +125,11 @@ impl Member {
     }
 }
 
+/// A request for either of the two calls that describe groups.
+pub fn describing(groups: &Value) -> Value {
+    json!({"..": true, "Groups": groups, "GroupIds": groups, "IncludeAuthorizedOperations": true})
+}
+
 fn a_life_at_every_version(s: &mut Session) {
     await_coordinators(s);
     for v in s.versions("JoinGroup") {
@@ -333,7 +338,7 @@ fn administration(s: &mut Session) {
         }
     }
     for groups in [json!([]), json!([stable, empty, missing])] {
-        let request = json!({"..": true, "Groups": groups, "GroupIds": groups, "IncludeAuthorizedOperations": true});
+        let request = describing(&groups);
         at_every_version(s, "DescribeGroups", &request);
         at_every_version(s, "ConsumerGroupDescribe", &request);
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::super::fetch::with;
 use super::super::session::Topic;
-use super::classic::Member;
+use super::classic::{Member, describing};
 use super::offsets::{commit, fetch};
 use super::{Scenario, Session, at_every_version, await_coordinators, newest, scenarios};
 
@@ -102,7 +102,7 @@ fn a_life_at_every_version(s: &mut Session) {
         member.epoch = reply["MemberEpoch"].as_i64().unwrap();
         s.call(API, v, member.request(owning(&topic, &[0, 1])));
         let groups = json!([member.group]);
-        let both = json!({"..": true, "GroupIds": groups, "Groups": groups, "IncludeAuthorizedOperations": true});
+        let both = describing(&groups);
         at_every_version(s, "ConsumerGroupDescribe", &both);
         at_every_version(s, "DescribeGroups", &both);
         at_every_version(s, "ListGroups", &json!({"TypesFilter": ["consumer"]}));

@@ -25,7 +25,7 @@ pub fn commit(topic: &Topic, partition: i32, offset: i64) -> Value {
 
 /// A request, at any version, for a topic's first three partitions or else for all offsets.
 pub fn fetch(group: &str, topic: Option<&Topic>) -> Value {
-    let named = |t: &Topic| json!([{"..": true, "Name": t.name, "TopicId": t.id, "PartitionIndexes": [0, 1, 2]}]);
+    let named = |Topic { name, id }: &Topic| json!([{"..": true, "Name": name, "TopicId": id, "PartitionIndexes": [0, 1, 2]}]);
     let one = json!({"..": true, "GroupId": group, "Topics": topic.map(named)});
     with(one.clone(), json!({"Groups": [one]}))
 }
@@ -93,7 +93,11 @@ fn odd_commits(s: &mut Session) {
         json!([{"CommittedOffset": i64::MAX, "CommittedLeaderEpoch": -5}]),
         json!([{"CommittedOffset": 1, "CommittedMetadata": null}]),
         json!([{"CommittedOffset": 2, "CommittedMetadata": "é".repeat(4096)}]),
-        json!([{"CommittedMetadata": "x".repeat(4097)}, {"PartitionIndex": 1}, {"PartitionIndex": 2}]),
+        json!([
+            {"CommittedMetadata": "x".repeat(4097)},
+            {"PartitionIndex": 1},
+            {"PartitionIndex": 2},
+        ]),
         json!([{"CommittedOffset": 3}, {"CommittedOffset": 4}]),
         json!([]),
     ];

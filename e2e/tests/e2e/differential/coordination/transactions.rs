@@ -159,7 +159,7 @@ impl Producer {
     }
 }
 
-/// When Kafka verifies a new client's write along with an old one's, either may get the other's code.
+/// When Kafka verifies an old and a new client's writes together, either may get the other's code.
 fn spell_as_for_old_clients(partition: &mut Value) {
     if partition["ErrorCode"] == TRANSACTION_ABORTABLE {
         partition["ErrorCode"] = json!(INVALID_TXN_STATE);
