@@ -25,7 +25,10 @@ pub fn commit(topic: &Topic, partition: i32, offset: i64) -> Value {
 
 /// A request, at any version, for a topic's first three partitions or else for all offsets.
 pub fn fetch(group: &str, topic: Option<&Topic>) -> Value {
-    let named = |Topic { name, id }: &Topic| json!([{"..": true, "Name": name, "TopicId": id, "PartitionIndexes": [0, 1, 2]}]);
+    let named = |Topic { name, id }: &Topic| {
+        let topic = json!({"..": true, "Name": name, "TopicId": id, "PartitionIndexes": [0, 1, 2]});
+        json!([topic])
+    };
     let one = json!({"..": true, "GroupId": group, "Topics": topic.map(named)});
     with(one.clone(), json!({"Groups": [one]}))
 }
