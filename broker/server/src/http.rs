@@ -1,5 +1,6 @@
 //! The HTTP port. Nothing on it changes anything.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,12 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
-use tokio::net::TcpStream;
 use tokio::sync::{oneshot, watch};
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::driver::Input;
 use crate::sockets::Door;
@@ -18,6 +22,8 @@ use crate::stage::Stage;
 use crate::{Config, gauges};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Anyone may call, and must not use up the files that clients and peers need.
+const MAX_CONNECTIONS: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Observer {
@@ -49,26 +55,27 @@ impl Observer {
     }
 }
 
-impl axum::serve::Listener for Door {
-    type Io = TcpStream;
-    type Addr = ();
-
-    async fn accept(&mut self) -> (TcpStream, ()) {
-        (self.next().await, ())
-    }
-
-    fn local_addr(&self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-pub(crate) async fn serve(door: Door, observer: Observer) {
+pub(crate) async fn serve(mut door: Door, observer: Observer) {
     let routes = Router::new()
         .route("/livez", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics));
-    // It ends only when it is dropped.
-    axum::serve(door, routes.with_state(observer)).await.ok();
+    let service = TowerToHyperService::new(routes.with_state(observer));
+    let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+    loop {
+        let tcp = TokioIo::new(door.next().await);
+        while tasks.try_join_next().is_some() {}
+        open.retain(|task| !task.is_finished());
+        // The oldest makes room, or idle callers could keep a probe out.
+        if open.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+        }
+        let serving = http1::Builder::new().serve_connection(tcp, service.clone());
+        open.push_back(tasks.spawn(serving));
+        tokio::task::yield_now().await;
+    }
 }
 
 async fn ready(State(observer): State<Observer>) -> impl IntoResponse {

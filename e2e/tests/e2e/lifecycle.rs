@@ -175,3 +175,16 @@ async fn dev_keeps_its_data_across_ctrl_c_and_explains_a_taken_port_or_another_s
     )
     .await
 }
+
+#[tokio::test]
+async fn idle_callers_of_the_http_port_make_room_for_a_probe() -> Result<()> {
+    let cluster = Cluster::ottla(1).start().await?;
+    let mut idle = Vec::new();
+    for _ in 0..100 {
+        idle.push(TcpStream::connect(cluster.node(1).http_address()).await?);
+    }
+    assert_eq!(cluster.node(1).http("/livez").await?.0, 200);
+    let read = tokio::time::timeout(PATIENCE, idle[0].read(&mut [0])).await??;
+    assert_eq!(read, 0, "the oldest has been closed");
+    Ok(())
+}

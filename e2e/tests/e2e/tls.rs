@@ -8,6 +8,7 @@ use ottla_client::{Connection, Options};
 use ottla_e2e::process::{command, run_with};
 use ottla_e2e::{Authority, Cluster, PATIENCE, eventually, programs};
 use ottla_tls::{Connector, Identity, PEER_NAME};
+use tokio::net::TcpSocket;
 use tokio::process::Command;
 
 use crate::command_line::refused;
@@ -308,4 +309,20 @@ async fn certificates_change_without_a_restart_and_a_bad_file_changes_nothing() 
     secured.cluster.node_mut(3).kill()?;
     secured.spawn(3)?;
     secured.wait_healthy().await
+}
+
+#[tokio::test]
+async fn one_address_that_stalls_its_handshakes_leaves_room_for_others() -> Result<()> {
+    let secured = Secured::start(1, "scram").await?;
+    let node = secured.cluster.node(1);
+    let mut stalled = Vec::new();
+    for _ in 0..520 {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind("127.0.0.2:0".parse()?)?;
+        stalled.push(socket.connect(node.address().parse()?).await?);
+    }
+    let tls = Connector::client(None, secured.clients.pem())?;
+    open(&node.address(), false, Some(tls)).await?;
+    assert!(node.log()?.contains("too many handshakes"));
+    Ok(())
 }
