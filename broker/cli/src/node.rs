@@ -1,6 +1,6 @@
 //! `ottla node`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ottla_client::Client;
 use ottla_metadata::ops::Op;
 use ottla_wire::NodeId;
@@ -69,15 +69,20 @@ async fn set_retiring(client: &mut Client, node: NodeId, retiring: bool) -> Resu
     let mut layout = status.layout;
     layout.retiring.retain(|other| *other != node);
     layout.retiring.extend(retiring.then_some(node));
-    layout.pinned.remove(&node);
+    layout.pinned.retain(|other, _| !retiring || *other != node);
     let staying = status
         .nodes
         .iter()
         .filter(|it| !layout.retiring.contains(&it.id));
     layout.size = staying.clone().filter(|it| it.roles.broker).count() as u32;
-    layout.voters = layout
-        .voters
-        .min(staying.filter(|it| it.roles.controller).count() as u32);
+    let able =
+        staying.filter(|it| it.roles.controller && layout.pinned.get(&it.id) != Some(&false));
+    let able = able.count() as u32;
+    ensure!(able > 0, "no node would be left to vote: add one first");
+    if able < layout.voters {
+        // Left to the controller, the number rises to three again once there are nodes for it.
+        layout.voters = 0;
+    }
     let op = Op::SetLayout(layout);
     Ok(retry(async || client.op(&op).await).await.map(drop)?)
 }

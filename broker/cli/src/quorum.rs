@@ -143,6 +143,10 @@ fn pinned(status: &Status, id: NodeId, votes: bool) -> Result<Layout> {
         !votes || node.roles.controller,
         "node {id} lacks the controller role"
     );
+    ensure!(
+        !votes || !status.layout.retiring.contains(&id),
+        "node {id} is retiring: run `ottla node keep {id}` first"
+    );
     let others = status.voters.iter().filter(|voter| **voter != id).count() as u32;
     ensure!(
         votes || others > 0,

@@ -3,13 +3,13 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use ottla_e2e::process::{command, run_with};
+use ottla_e2e::process::{Process, command, run_with};
 use ottla_e2e::{Cluster, PATIENCE, eventually, programs, stored};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 /// `ottla` with the words of `line`, aimed at the cluster.
-fn ottla(cluster: &Cluster, line: &str) -> Result<Command> {
+pub fn ottla(cluster: &Cluster, line: &str) -> Result<Command> {
     let mut ottla = command(programs::ottla()?);
     ottla
         .args(line.split(' '))
@@ -249,5 +249,80 @@ async fn replicas_move_on_request_and_not_in_a_dry_run() -> Result<()> {
         json!({"moves": []})
     );
     assert_eq!(pipe(&cluster, "consume orders", "").await?, "kept\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_move_to_a_broker_that_is_down_is_listed_and_cancelled() -> Result<()> {
+    let mut cluster = Cluster::ottla(3).start().await?;
+    ask(&cluster, "topic create orders --replication-factor 1").await?;
+    pipe(&cluster, "produce orders", "kept\n").await?;
+    let replicas = |topic| column(&topic, "partitions", "replicas");
+    let before = replicas(ask(&cluster, "topic describe orders").await?);
+    let controller = cluster.client().status().await?.controller.0;
+    let mut ids = cluster.ids();
+    let down = ids.find(|id| *id != controller && before[0][0] != *id);
+    let down = down.context("a third node")?;
+    cluster.node_mut(down).stop().await?;
+
+    let stuck = format!("reassign orders -p 0 --replicas {down} --no-wait");
+    ask(&cluster, &stuck).await?;
+    for line in ["reassign --list", "reassign --cancel"] {
+        let moves = ask(&cluster, line).await?;
+        assert_eq!(column(&moves, "moves", "adding"), json!([[down]]));
+    }
+    assert_eq!(
+        ask(&cluster, "reassign --list").await?,
+        json!({"moves": []})
+    );
+    assert_eq!(
+        replicas(ask(&cluster, "topic describe orders").await?),
+        before
+    );
+    assert_eq!(pipe(&cluster, "consume orders", "").await?, "kept\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_group_with_a_member_shows_it_and_is_neither_reset_nor_deleted() -> Result<()> {
+    let cluster = Cluster::ottla(1)
+        .set("offsets.topic.num.partitions", 2)
+        .start()
+        .await?;
+    cluster.create_topic("orders", 1, &[]).await?;
+    let mut kcat = command("kcat");
+    kcat.args(["-b", &cluster.bootstrap(), "-X", "client.id=till"])
+        .args(["-G", "billing", "orders"]);
+    let _member = Process::spawn(&mut kcat, &cluster.dir().join("kcat.log"))?;
+    eventually("the member", async || {
+        let group = ask(&cluster, "group describe billing").await?;
+        ensure!(
+            column(&group, "members", "client") == json!(["till"]),
+            "{group}"
+        );
+        Ok(())
+    })
+    .await?;
+    for line in [
+        "group reset billing --topic orders --to end --yes",
+        "group delete billing --yes",
+    ] {
+        refused(&mut ottla(&cluster, line)?, 1, "has members").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn topics_are_exported_from_kafka() -> Result<()> {
+    let kafka = Cluster::kafka(1).start().await?;
+    kafka
+        .create_topic("orders", 2, &[("retention.ms", "1000")])
+        .await?;
+    let spec = &ask(&kafka, "topic export --cluster demo").await?["items"][0]["spec"];
+    let expected = json!({
+        "clusterRef": {"name": "demo"}, "topicName": "orders", "partitions": 2,
+        "replicationFactor": 1, "config": {"retention.ms": "1000"},
+    });
+    assert_eq!(*spec, expected);
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use ottla_e2e::{Cluster, eventually};
 use serde_json::json;
 
-use crate::command_line::{ask, pipe};
+use crate::command_line::{ask, ottla, pipe, refused};
 
 const TOPIC: &str = "kept";
 
@@ -187,4 +187,29 @@ async fn the_quorum_is_rebuilt_from_one_survivor_and_an_old_voter_rejoins() -> R
     voters_are(&cluster, &[1, 2, 3]).await?;
     cluster.wait_in_sync().await?;
     still_works(&mut cluster).await
+}
+
+#[tokio::test]
+async fn a_retirement_that_is_taken_back_leaves_three_voters() -> Result<()> {
+    let cluster = Cluster::ottla(3).start().await?;
+    ask(&cluster, "quorum resize 3").await?;
+    ask(&cluster, "node retire 3").await?;
+    voters_are(&cluster, &[1, 2]).await?;
+    refused(&mut ottla(&cluster, "quorum add 3")?, 1, "node keep 3").await?;
+    ask(&cluster, "node keep 3").await?;
+    voters_are(&cluster, &[1, 2, 3]).await
+}
+
+#[tokio::test]
+async fn a_retirement_does_not_wait_for_a_node_that_may_not_vote() -> Result<()> {
+    let cluster = Cluster::ottla(3).start().await?;
+    ask(&cluster, "quorum remove 3").await?;
+    ask(&cluster, "node retire 2").await?;
+    voters_are(&cluster, &[1]).await?;
+    refused(&mut ottla(&cluster, "node retire 1")?, 1, "left to vote").await?;
+    assert_eq!(
+        ask(&cluster, "quorum add 3").await?["voters"],
+        json!([1, 3])
+    );
+    Ok(())
 }
