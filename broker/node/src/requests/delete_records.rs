@@ -10,7 +10,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use ottla_wire::api::Header;
 use ottla_wire::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 
-use super::{Handled, decode, error_code};
+use super::{Handled, MIN_SYNC_TIMEOUT_MS, decode, error_code};
 use crate::Node;
 use crate::clients::RequestId;
 
@@ -77,8 +77,19 @@ impl Node {
                 }
             }
         }
+        let mut partitions = pending
+            .waiting
+            .keys()
+            .filter_map(|&id| self.image.partition(id));
+        let is_replicated = partitions.any(|partition| partition.replicas.len() > 1);
+        let least = if is_replicated {
+            0
+        } else {
+            MIN_SYNC_TIMEOUT_MS
+        };
         self.requests.trims.insert(request, pending);
-        self.clients.expire_after(request, asked.timeout_ms);
+        self.clients
+            .expire_after(request, asked.timeout_ms.max(least));
         self.review_trim(request, None);
         Ok(())
     }

@@ -24,6 +24,9 @@ use self::fetch_session::Fetches;
 use crate::clients::{ConnId, RequestId};
 use crate::{Node, Output, coordination};
 
+/// The client's timeout is for replication, so one that waits only for our disk gets at least this.
+const MIN_SYNC_TIMEOUT_MS: i32 = 30_000;
+
 /// Starts a request. An error means that it can't be understood, which ends its connection.
 type Handler = fn(&mut Node, RequestId, Header, BytesMut) -> Handled;
 pub(crate) type Handled = Result<(), Box<dyn Error>>;

@@ -10,15 +10,13 @@ use ottla_wire::{
     TimestampType, Topic, validate,
 };
 
-use super::Handled;
+use super::{Handled, MIN_SYNC_TIMEOUT_MS};
 use crate::Node;
 use crate::clients::RequestId;
 use crate::coordination::Verification;
 use crate::replication::{Durability, Waiter};
 
 const FIRST_VERSION_OF_TRANSACTIONS_V2: i16 = 12;
-/// The client's timeout is for replication, so one that waits only for our disk gets at least this.
-const MIN_SYNC_TIMEOUT_MS: i32 = 30_000;
 
 pub(super) struct Pending {
     header: Header,

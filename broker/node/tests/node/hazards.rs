@@ -180,6 +180,30 @@ fn deleting_records_waits_for_every_live_replica_and_is_refused_on_a_compacted_t
 }
 
 #[test]
+fn deleting_records_from_a_lone_replica_outwaits_its_sync_even_with_a_timeout_of_zero() {
+    let partitions = vec![DeleteRecordsPartition::default().with_offset(1)];
+    let topic = DeleteRecordsTopic::default()
+        .with_name(topic_name())
+        .with_partitions(partitions);
+    let delete = DeleteRecordsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(0);
+    let mut cluster = Cluster::new();
+    cluster.commit_value(LEADER, "a");
+    cluster.change(|partition| {
+        partition.replicas.retain(|&node| node == NodeId(LEADER));
+        partition.isr.retain(|&node| node == NodeId(LEADER));
+    });
+    cluster.member(LEADER).disk_hangs = true;
+    let deleted = cluster.ask(LEADER, 2, &delete);
+    cluster.pass(100);
+    cluster.member(LEADER).disk_hangs = false;
+    cluster.run();
+    let deleted = &cluster.reply(&deleted).unwrap().topics[0].partitions[0];
+    assert_eq!(outcome(deleted.error_code, deleted.low_watermark), Ok(1));
+}
+
+#[test]
 fn a_diverged_follower_commits_none_of_the_records_that_it_has_to_cut() {
     let mut cluster = Cluster::new();
     cluster.commit_value(1, "agreed");
