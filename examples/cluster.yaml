@@ -1,5 +1,5 @@
-# Three brokers, spread over nodes and zones. Clients in Kubernetes connect to
-# demo-bootstrap.NAMESPACE.svc:9092.
+# Three brokers, spread over nodes and zones, with TLS and SCRAM on port 9092. A client gets in as
+# a KafkaUser: see user.yaml.
 apiVersion: ottla.dev/v1alpha1
 kind: KafkaCluster
 metadata:
@@ -10,9 +10,3 @@ spec:
     size: 10Gi
   config:
     log.retention.hours: 72
-  listeners:
-    # Anyone who can reach this port may do anything.
-    - name: plain
-      port: 9092
-      tls: false
-      authentication: none

@@ -1,11 +1,13 @@
 //! The `KafkaCluster` resource.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, KafkaClusterStatus, PodTemplate, Size};
+use crate::{Backup, Certificates, Config, KafkaClusterStatus, PodTemplate, RestoreFrom, Size};
 
 /// The cluster that is wanted.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +56,10 @@ use crate::{Config, KafkaClusterStatus, PodTemplate, Size};
     "rule": "self.replicas > 0 || (has(self.pools) && self.pools.exists(p, p.replicas > 0))",
     "message": "must be at least 1, unless a pool has brokers",
     "fieldPath": ".replicas",
+}, {
+    "rule": "!has(self.restoreFrom) || has(oldSelf.restoreFrom)",
+    "message": "only a new cluster can be restored: create another KafkaCluster",
+    "fieldPath": ".restoreFrom",
 }]))]
 pub struct KafkaClusterSpec {
     /// Brokers in the main pool. New ones get their share of the partitions; those that leave are
@@ -96,6 +102,9 @@ pub struct KafkaClusterSpec {
         }],
     ))]
     pub listeners: Vec<Listener>,
+    /// The certificates that the operator issues for brokers and users.
+    #[serde(default)]
+    pub certificates: Certificates,
     /// Further groups of nodes, each a StatefulSet. A pool that is taken out is emptied first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend(
@@ -106,7 +115,14 @@ pub struct KafkaClusterSpec {
     /// Additions to the brokers' pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_template: Option<PodTemplate>,
-    /// The other namespaces whose Topics may name this cluster.
+    /// Continuous backup to an object store. Changing it restarts the brokers, one at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
+    /// Fills a new cluster from another's backup before it is Ready. A cluster that finds volumes
+    /// of an earlier life keeps those instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore_from: Option<RestoreFrom>,
+    /// The other namespaces whose Topics and KafkaUsers may name this cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000), extend(
         "x-kubernetes-list-type" = "map",
@@ -138,6 +154,10 @@ fn default_listeners() -> Vec<Listener> {
         r#type: ListenerType::default(),
         tls: default_tls(),
         authentication: Authentication::default(),
+        certificate_secret: None,
+        advertised_host: None,
+        bootstrap_host: None,
+        service_annotations: BTreeMap::new(),
     }]
 }
 
@@ -147,6 +167,9 @@ pub struct Storage {
     /// The least size of each volume. Raising it grows the volumes; nothing shrinks them.
     #[serde(default = "default_size")]
     pub size: Size,
+    /// Lets a volume that fills up grow unasked, up to this size.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<Size>,
     /// The volumes' class, if not the default one. To change it, move to a new pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
@@ -160,6 +183,7 @@ impl Default for Storage {
     fn default() -> Self {
         Self {
             size: default_size(),
+            max_size: None,
             storage_class_name: None,
         }
     }
@@ -182,6 +206,18 @@ impl Default for Rack {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.tls || (self.authentication != 'tls' && !has(self.certificateSecret))",
+    "message": "must be true for a listener with certificates",
+    "fieldPath": ".tls",
+}, {
+    "rule": "self.type != 'internal' || \
+             !(has(self.advertisedHost) || has(self.bootstrapHost) || \
+             has(self.serviceAnnotations))",
+    "message": "only nodePort and loadBalancer listeners take hosts and Service annotations",
+    "fieldPath": ".type",
+}]))]
 pub struct Listener {
     /// The name under which status shows the listener's address.
     #[schemars(length(max = 15), pattern("^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
@@ -192,19 +228,35 @@ pub struct Listener {
     pub name: String,
     /// The port, on the pods and on their Services.
     #[schemars(range(min = 1024), extend("x-kubernetes-validations" = [{
-        "rule": "self != 9093 && self != 9644",
-        "message": "9093 and 9644 are the brokers' peer and HTTP ports: choose another",
+        "rule": "self != 9093 && self != 9644 && self != 9645",
+        "message": "9093, 9644 and 9645 are the pods' peer and HTTP ports: choose another",
     }]))]
     pub port: u16,
-    /// From where clients connect. Only `internal` is available in this release.
+    /// From where clients connect. The kinds for clients outside add a Service for each broker.
     #[serde(default)]
     pub r#type: ListenerType,
-    /// Whether connections are encrypted. Only `false` is available in this release.
+    /// Whether connections are encrypted.
     #[serde(default = "default_tls")]
     pub tls: bool,
-    /// How clients prove who they are. Only `none` is available in this release.
+    /// How clients prove who they are. With `none`, every client may do everything.
     #[serde(default)]
     pub authentication: Authentication,
+    /// A Secret with tls.crt and tls.key, to serve in place of the operator's certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern("^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub certificate_secret: Option<String>,
+    /// The host at which clients outside reach a broker. `{pod}` stands for the name of its pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 190), pattern(r"^([-.:a-zA-Z0-9]|\{pod\})+$"))]
+    pub advertised_host: Option<String>,
+    /// The host at which clients outside reach the bootstrap Service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern("^[-.:a-zA-Z0-9]+$"))]
+    pub bootstrap_host: Option<String>,
+    /// Annotations for its Services. `{pod}` stands for the name of the broker's pod, or of the
+    /// cluster's bootstrap Service.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub service_annotations: BTreeMap<String, String>,
 }
 
 fn default_tls() -> bool {
@@ -276,8 +328,8 @@ pub struct AllowedNamespace {
     /// The namespace.
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
-    /// What the names of its topics must start with. Without it, the namespace may adopt any topic
-    /// that no other Topic has claimed.
+    /// What the names of its topics, its users and the resources in their ACLs must start with.
+    /// Without it, the namespace has no users, and may adopt any topic that no Topic has claimed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_prefix: Option<String>,
     /// The most partitions that one of its topics may have.

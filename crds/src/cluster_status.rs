@@ -1,8 +1,14 @@
 //! What the operator reports of a `KafkaCluster`.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::BackupStatus;
+
+use crate::CaStatus;
 
 /// The cluster as it was last seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,6 +18,7 @@ pub struct KafkaClusterStatus {
     pub observed_generation: i64,
     /// `Ready`: the spec is fully carried out. `Reconciling`: work is under way, or waits for what
     /// the message names. `Stalled`: nothing more will happen until someone acts.
+    /// `StorageHealthy` and `BackupHealthy` report on the volumes and the backups.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -28,10 +35,17 @@ pub struct KafkaClusterStatus {
     /// Where clients connect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
+    /// The CAs that sign the brokers' and users' certificates.
+    pub ca: Option<CaStatus>,
     /// The metadata quorum. Absent while it does not answer.
     pub quorum: Option<QuorumStatus>,
     /// The health of all partitions. Absent while the quorum does not answer.
     pub partitions: Option<PartitionHealth>,
+    /// Present if the spec asks for backups.
+    pub backup: Option<BackupStatus>,
+    /// How often each pod's broker has found damage since it started, repaired or not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub corrupt_batches: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{KafkaCluster, Topic};
+use crate::{KafkaCluster, KafkaUser, Topic};
 
 /// Fields whose types are Kubernetes' own. Their inner descriptions would take a definition past
 /// the 256 KiB that `kubectl apply` can store.
@@ -21,7 +21,7 @@ pub(crate) const BORROWED: [&str; 8] = [
 
 /// Each definition's plural name and YAML.
 pub fn definitions() -> Result<Vec<(String, String)>, serde_yaml::Error> {
-    [KafkaCluster::crd(), Topic::crd()]
+    [KafkaCluster::crd(), Topic::crd(), KafkaUser::crd()]
         .into_iter()
         .map(render)
         .collect()

@@ -134,9 +134,39 @@ impl Kube {
     }
 
     pub async fn apply_examples(&self) -> Result<String> {
+        self.apply_from_examples(&["."]).await
+    }
+
+    /// The examples' topic, on a cluster that needs no login.
+    pub async fn apply_plaintext_examples(&self) -> Result<String> {
+        self.apply_from_examples(&["plaintext", "topic.yaml"]).await
+    }
+
+    async fn apply_from_examples(&self, paths: &[&str]) -> Result<String> {
         let mut kubectl = self.command("kubectl");
-        kubectl.args(["--namespace", &self.namespace, "apply", "-f"]);
-        run(kubectl.arg(sources().join("../examples"))).await
+        kubectl.args(["--namespace", &self.namespace, "apply"]);
+        for path in paths {
+            kubectl
+                .arg("-f")
+                .arg(sources().join("../examples").join(path));
+        }
+        run(&mut kubectl).await
+    }
+
+    /// The text under one key of a Secret.
+    pub async fn secret(&self, name: &str, key: &str) -> Result<String> {
+        let template = format!(r#"go-template={{{{index .data "{key}" | base64decode}}}}"#);
+        let mut kubectl = self.command("kubectl");
+        kubectl.args([
+            "--namespace",
+            &self.namespace,
+            "get",
+            "secret",
+            name,
+            "-o",
+            &template,
+        ]);
+        run(&mut kubectl).await
     }
 
     /// Installs or upgrades the chart with `image`, and waits for the operator.

@@ -1,7 +1,8 @@
 //! What all passes share, and how they report to the API server.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::events::v1::Event;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::Metrics;
+use crate::brokers::Route;
 use crate::progress::{Progress, State};
 
 /// The operator's name as a field manager, a reporter of events and a holder of leases.
@@ -49,6 +51,8 @@ pub struct Context {
     pub kube: kube::Client,
     pub site: Site,
     pub metrics: Arc<Metrics>,
+    /// The way into each cluster's peer ports, by its namespace and name, as of its last pass.
+    pub routes: Mutex<BTreeMap<(String, String), Route>>,
 }
 
 impl Context {
@@ -99,7 +103,8 @@ impl Context {
             reason,
             message,
         } = progress;
-        tracing::info!(kind = %K::kind(&()), namespace, name, reason, detail = message);
+        let kind = K::kind(&());
+        tracing::info!(parent: None, %kind, namespace, name, reason, detail = message);
         let event = Event {
             metadata: ObjectMeta {
                 generate_name: Some(name),

@@ -9,9 +9,12 @@ mod brokers;
 mod cluster;
 mod context;
 mod metrics;
+mod pki;
 mod progress;
+mod secrets;
 mod settings;
 mod topic;
+mod user;
 
 use std::sync::Arc;
 
@@ -24,6 +27,11 @@ pub async fn run(kube: kube::Client, site: Site, metrics: Arc<Metrics>) {
         kube,
         site,
         metrics,
+        routes: Default::default(),
     });
-    tokio::join!(cluster::run(context.clone()), topic::run(context));
+    tokio::join!(
+        cluster::run(context.clone()),
+        topic::run(context.clone()),
+        user::run(context)
+    );
 }

@@ -50,7 +50,7 @@ spec:
             description: The cluster that is wanted.
             properties:
               allowedNamespaces:
-                description: The other namespaces whose Topics may name this cluster.
+                description: The other namespaces whose Topics and KafkaUsers may name this cluster.
                 items:
                   properties:
                     maxPartitions:
@@ -65,7 +65,7 @@ spec:
                       minLength: 1
                       type: string
                     topicPrefix:
-                      description: What the names of its topics must start with. Without it, the namespace may adopt any topic that no other Topic has claimed.
+                      description: What the names of its topics, its users and the resources in their ACLs must start with. Without it, the namespace has no users, and may adopt any topic that no Topic has claimed.
                       nullable: true
                       type: string
                   required:
@@ -76,6 +76,69 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              backup:
+                description: Continuous backup to an object store. Changing it restarts the brokers, one at a time.
+                nullable: true
+                properties:
+                  credentialsSecret:
+                    description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. They can change at any time.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  endpoint:
+                    description: The URL of a store other than Amazon's.
+                    nullable: true
+                    pattern: ^https?://\S+$
+                    type: string
+                  interval:
+                    default: 5m
+                    description: The time between restore points, such as 30s, 5m or 1h.
+                    pattern: ^[1-9][0-9]{0,3}[smhd]$
+                    type: string
+                  keep:
+                    default: 7d
+                    description: How long restore points are kept, such as 7d. The latest always is.
+                    pattern: ^[1-9][0-9]{0,3}[smhd]$
+                    type: string
+                  region:
+                    description: The bucket's region. The default is us-east-1.
+                    nullable: true
+                    pattern: ^[-._A-Za-z0-9]+$
+                    type: string
+                  url:
+                    description: s3://BUCKET/PREFIX. Each cluster needs a prefix of its own.
+                    maxLength: 1024
+                    pattern: ^s3://[A-Za-z0-9][-._A-Za-z0-9]*(/\S*)?$
+                    type: string
+                required:
+                - credentialsSecret
+                - url
+                type: object
+              certificates:
+                default:
+                  caLifetimeDays: 3650
+                  caOverlapSeconds: 2592000
+                  lifetimeDays: 365
+                description: The certificates that the operator issues for brokers and users.
+                properties:
+                  caLifetimeDays:
+                    default: 3650
+                    description: The life of the CAs.
+                    maximum: 36500.0
+                    minimum: 1.0
+                    type: integer
+                  caOverlapSeconds:
+                    default: 2592000
+                    description: How long a new CA is trusted before it signs, and an old one after. Clients must have read their Secret again within it.
+                    minimum: 5.0
+                    type: integer
+                  lifetimeDays:
+                    default: 365
+                    description: The life of the brokers' and the users' certificates.
+                    maximum: 3650.0
+                    minimum: 1.0
+                    type: integer
+                type: object
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -105,13 +168,31 @@ spec:
                 description: The ports that clients connect to.
                 items:
                   properties:
+                    advertisedHost:
+                      description: The host at which clients outside reach a broker. `{pod}` stands for the name of its pod.
+                      maxLength: 190
+                      nullable: true
+                      pattern: ^([-.:a-zA-Z0-9]|\{pod\})+$
+                      type: string
                     authentication:
                       default: scram-sha-512
-                      description: How clients prove who they are. Only `none` is available in this release.
+                      description: How clients prove who they are. With `none`, every client may do everything.
                       enum:
                       - scram-sha-512
                       - tls
                       - none
+                      type: string
+                    bootstrapHost:
+                      description: The host at which clients outside reach the bootstrap Service.
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^[-.:a-zA-Z0-9]+$
+                      type: string
+                    certificateSecret:
+                      description: A Secret with tls.crt and tls.key, to serve in place of the operator's certificate.
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                       type: string
                     name:
                       description: The name under which status shows the listener's address.
@@ -127,15 +208,20 @@ spec:
                       minimum: 1024.0
                       type: integer
                       x-kubernetes-validations:
-                      - message: '9093 and 9644 are the brokers'' peer and HTTP ports: choose another'
-                        rule: self != 9093 && self != 9644
+                      - message: '9093, 9644 and 9645 are the pods'' peer and HTTP ports: choose another'
+                        rule: self != 9093 && self != 9644 && self != 9645
+                    serviceAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for its Services. `{pod}` stands for the name of the broker's pod, or of the cluster's bootstrap Service.
+                      type: object
                     tls:
                       default: true
-                      description: Whether connections are encrypted. Only `false` is available in this release.
+                      description: Whether connections are encrypted.
                       type: boolean
                     type:
                       default: internal
-                      description: From where clients connect. Only `internal` is available in this release.
+                      description: From where clients connect. The kinds for clients outside add a Service for each broker.
                       enum:
                       - internal
                       - nodePort
@@ -145,6 +231,13 @@ spec:
                   - name
                   - port
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .tls
+                    message: must be true for a listener with certificates
+                    rule: self.tls || (self.authentication != 'tls' && !has(self.certificateSecret))
+                  - fieldPath: .type
+                    message: only nodePort and loadBalancer listeners take hosts and Service annotations
+                    rule: self.type != 'internal' || !(has(self.advertisedHost) || has(self.bootstrapHost) || has(self.serviceAnnotations))
                 maxItems: 16
                 minItems: 1
                 type: array
@@ -1489,6 +1582,14 @@ spec:
                       description: Replaces spec.storage for this pool.
                       nullable: true
                       properties:
+                        maxSize:
+                          description: Lets a volume that fills up grow unasked, up to this size.
+                          maxLength: 32
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be a quantity of at least 256Mi, such as 10Gi
+                            rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
                         size:
                           default: 10Gi
                           description: The least size of each volume. Raising it grows the volumes; nothing shrinks them.
@@ -1555,11 +1656,58 @@ spec:
                       x-kubernetes-int-or-string: true
                     type: object
                 type: object
+              restoreFrom:
+                description: Fills a new cluster from another's backup before it is Ready. A cluster that finds volumes of an earlier life keeps those instead.
+                nullable: true
+                properties:
+                  credentialsSecret:
+                    description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. They can change at any time.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  endpoint:
+                    description: The URL of a store other than Amazon's.
+                    nullable: true
+                    pattern: ^https?://\S+$
+                    type: string
+                  maxReplicationFactor:
+                    description: Give no topic more replicas than this, to fit a smaller cluster.
+                    maximum: 32767.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  point:
+                    description: Take the latest point at or before this UTC time, such as 2027-01-02T10:00:00Z.
+                    nullable: true
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$
+                    type: string
+                  region:
+                    description: The bucket's region. The default is us-east-1.
+                    nullable: true
+                    pattern: ^[-._A-Za-z0-9]+$
+                    type: string
+                  url:
+                    description: s3://BUCKET/PREFIX. Each cluster needs a prefix of its own.
+                    maxLength: 1024
+                    pattern: ^s3://[A-Za-z0-9][-._A-Za-z0-9]*(/\S*)?$
+                    type: string
+                required:
+                - credentialsSecret
+                - url
+                type: object
               storage:
                 default:
                   size: 10Gi
                 description: Each broker's volume.
                 properties:
+                  maxSize:
+                    description: Lets a volume that fills up grow unasked, up to this size.
+                    maxLength: 32
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a quantity of at least 256Mi, such as 10Gi
+                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
                   size:
                     default: 10Gi
                     description: The least size of each volume. Raising it grows the volumes; nothing shrinks them.
@@ -1584,18 +1732,52 @@ spec:
             - fieldPath: .replicas
               message: must be at least 1, unless a pool has brokers
               rule: self.replicas > 0 || (has(self.pools) && self.pools.exists(p, p.replicas > 0))
+            - fieldPath: .restoreFrom
+              message: 'only a new cluster can be restored: create another KafkaCluster'
+              rule: '!has(self.restoreFrom) || has(oldSelf.restoreFrom)'
           status:
             default:
               observedGeneration: -1
             description: The cluster as it was last seen.
             nullable: true
             properties:
+              backup:
+                description: Present if the spec asks for backups.
+                nullable: true
+                properties:
+                  lastCompleted:
+                    description: When the latest restore point was cut, in RFC 3339.
+                    nullable: true
+                    type: string
+                type: object
+              ca:
+                description: The CAs that sign the brokers' and users' certificates.
+                nullable: true
+                properties:
+                  expires:
+                    description: When the one that signs expires, as RFC 3339.
+                    type: string
+                  signing:
+                    description: The generation that signs new certificates.
+                    format: int32
+                    type: integer
+                  trusted:
+                    description: The generations in ca.crt. There are two during a rotation.
+                    items:
+                      format: int32
+                      type: integer
+                    type: array
+                required:
+                - expires
+                - signing
+                - trusted
+                type: object
               clusterId:
                 description: The cluster's id, once it has formed.
                 nullable: true
                 type: string
               conditions:
-                description: '`Ready`: the spec is fully carried out. `Reconciling`: work is under way, or waits for what the message names. `Stalled`: nothing more will happen until someone acts.'
+                description: '`Ready`: the spec is fully carried out. `Reconciling`: work is under way, or waits for what the message names. `Stalled`: nothing more will happen until someone acts. `StorageHealthy` and `BackupHealthy` report on the volumes and the backups.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -1623,6 +1805,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              corruptBatches:
+                additionalProperties:
+                  format: int64
+                  type: integer
+                description: How often each pod's broker has found damage since it started, repaired or not.
+                type: object
               image:
                 description: The image that the brokers ran when the cluster was last Ready.
                 nullable: true

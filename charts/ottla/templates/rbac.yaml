@@ -13,13 +13,13 @@ metadata:
 rules:
   - apiGroups: [ottla.dev]
     resources: [kafkaclusters]
-    verbs: [list, watch]
-  # The patch is for the finalizer of `deletionPolicy: Delete`.
+    verbs: [get, list, watch]
+  # The patch is for finalizers: of `deletionPolicy: Delete`, and to end a user's access.
   - apiGroups: [ottla.dev]
-    resources: [topics]
+    resources: [kafkausers, topics]
     verbs: [list, watch, patch]
   - apiGroups: [ottla.dev]
-    resources: [kafkaclusters/status, topics/status]
+    resources: [kafkaclusters/status, kafkausers/status, topics/status]
     verbs: [patch]
   # To tell the removal of the definition from the deletion of a Topic.
   - apiGroups: [apiextensions.k8s.io]
@@ -32,6 +32,10 @@ rules:
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [list, watch, create, patch, delete]
+  # For spec.restoreFrom.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch, create, patch, delete]
@@ -40,11 +44,18 @@ rules:
     verbs: [list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [list, watch, patch, delete]
+  # Certificates and credentials, which are only ever read by name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, update]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # For the label that gives a broker its rack.
+  # For the label that gives a broker its rack, and the address of a node port.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]

@@ -51,24 +51,25 @@ async fn main() -> Result<()> {
     println!("== Applying examples/");
     let applied = Instant::now();
     print!("{}", kube.apply_examples().await?);
-    kube.wait_ready("kafkacluster/demo topic/orders").await?;
+    kube.wait_ready("kafkacluster/demo topic/orders kafkauser/shop")
+        .await?;
     println!(
         "Ready after {:.1?}\n{}",
         applied.elapsed(),
         kube.kubectl("get ottla,pods").await?
     );
 
-    println!("== Writing {RECORDS} records with acks=all, and reading them back");
+    println!("== Writing {RECORDS} records with acks=all, and reading them as the user shop");
     exchange_records(&kube).await?;
 
     println!(
         "== To carry on\n\
          {prefix} kubectl scale kafkacluster demo --replicas 5\n\
          {prefix} kubectl get kafkacluster demo --watch -o wide\n\
-         {prefix} kubectl exec demo-broker-0 -- ottla status"
+         {prefix} kubectl exec demo-broker-0 -- ottla status\n\
+         {prefix} kubectl describe secret shop"
     );
     if let Access::Lab(_) = kube.access {
-        println!("{prefix} kcat -b demo-bootstrap.default.svc:9092 -C -t orders -e");
         println!("e2e/lab/lab down    # removes it all");
     }
     Ok(())
@@ -104,13 +105,15 @@ fn build() -> Result<PathBuf> {
 }
 
 async fn exchange_records(kube: &Kube) -> Result<()> {
-    let ottla = "exec -i demo-broker-0 -- ottla --bootstrap demo-bootstrap:9092";
+    let ottla = "exec -i demo-broker-0 -- ottla";
     let written: Vec<_> = (0..RECORDS)
         .map(|number| format!("order {number}"))
         .collect();
     kube.kubectl_with(&format!("{ottla} produce orders"), &written.join("\n"))
         .await?;
-    let read = kube.kubectl(&format!("{ottla} consume orders")).await?;
+    let login = kube.secret("shop", "client.properties").await?;
+    let consume = format!("{ottla} consume orders --command-config /dev/stdin");
+    let read = kube.kubectl_with(&consume, &login).await?;
     let read: Vec<_> = read.lines().collect();
     let missing = written
         .iter()

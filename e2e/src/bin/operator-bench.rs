@@ -42,7 +42,7 @@ async fn main() -> Result<()> {
     kube.install_chart(LAB_IMAGE).await?;
 
     let started = Instant::now();
-    kube.apply_examples().await?;
+    kube.apply_plaintext_examples().await?;
     kube.wait_ready("kafkacluster/demo topic/orders").await?;
     println!(
         "three brokers and a topic are Ready {:.1?} after the apply",

@@ -27,7 +27,7 @@ pub enum Action {
     DeletePod(Target),
     /// Takes the lease, and evicts the pod so that it queues with drains.
     Evict(NodeId, Target),
-    /// With the budget closed: deletes all the pods if they can be leased together, or else the first.
+    /// With the budget closed: deletes all the pods if one lease covers them, or else the first.
     RestartTogether(Vec<(NodeId, Target)>),
     SetLayout(Layout),
     Configure(Changes),

@@ -57,7 +57,8 @@ impl Applier<'_> {
                 cluster_id,
                 node,
             } => {
-                let marks = json!({CLUSTER_ID_ANNOTATION: cluster_id, NODE_ID_ANNOTATION: node.to_string()});
+                let node = node.to_string();
+                let marks = json!({CLUSTER_ID_ANNOTATION: cluster_id, NODE_ID_ANNOTATION: node});
                 self.patch_claim("mark", &name, json!({"metadata": {"annotations": marks}}))
                     .await
             }

@@ -2,7 +2,7 @@
 //!
 //! The ledger is one ConfigMap, so each change to it is atomic. The other children follow from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_wire::NodeId;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,9 @@ pub struct Ledger {
     /// The last template that failed its trial. It is not tried again.
     pub failure: Option<Failure>,
     pub balance: Balance,
+    /// The cluster was founded to be filled from a backup, and that has not been done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub owes_restore: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +110,13 @@ impl Ledger {
                 id: record.id(ordinal),
             })
         })
+    }
+
+    /// The listeners' ports that some pod may have.
+    pub fn ports(&self) -> BTreeSet<u16> {
+        let good = self.pools.values().map(|pool| &pool.template);
+        let templates = good.chain(self.trial.as_ref().map(|trial| &trial.template));
+        templates.flat_map(|it| it.ports.iter().copied()).collect()
     }
 
     /// A copy with `change` made to it.

@@ -2,13 +2,17 @@
 
 mod action;
 mod apply;
+mod certificates;
+mod exposure;
 mod ledger;
 mod manifests;
 mod names;
 mod observe;
 mod observed;
 mod plan;
+mod sidecars;
 mod status;
+mod storage_status;
 #[cfg(test)]
 mod tests;
 mod wanted;
@@ -20,6 +24,7 @@ use anyhow::{Context as _, Result};
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PartialObjectMeta;
@@ -31,6 +36,7 @@ use kube::{Api, Resource, ResourceExt};
 use ottla_crds::{CLUSTER_LABEL, KafkaCluster};
 
 use self::apply::Applier;
+pub use self::certificates::authorities;
 pub use self::names::Names;
 pub use self::wanted::Pools;
 use crate::context::{Context, Namespaced};
@@ -57,6 +63,7 @@ pub async fn run(context: Arc<Context>) {
     let mut controller = Controller::new(clusters, watcher::Config::default()).with_config(config);
     for watch in [
         watch::<ConfigMap>,
+        watch::<NetworkPolicy>,
         watch::<PersistentVolumeClaim>,
         watch::<Pod>,
         watch::<PodDisruptionBudget>,
@@ -135,14 +142,19 @@ async fn pass(context: &Context, cluster: &KafkaCluster) -> Result<Duration> {
         }
     }
     let progress = setback.unwrap_or(plan.progress);
-    let status = status::status(cluster, &names, &seen, &progress, Timestamp::now());
+    let mut status = status::status(cluster, &names, &seen, &progress, Timestamp::now());
+    let news = storage_status::add(cluster, &seen, &mut status, Timestamp::now());
     context
         .write_status(cluster, cluster.status.as_ref(), &status)
         .await?;
     if progress.is_news(cluster.status.as_ref().map_or(&[], |old| &old.conditions)) {
         context.announce(cluster, &progress).await;
     }
-    Ok(if progress.state == State::Reconciling {
+    for progress in &news {
+        context.announce(cluster, progress).await;
+    }
+    let is_filling = seen.sidecars.values().any(|it| it.volume.is_filling());
+    Ok(if progress.state == State::Reconciling || is_filling {
         POLL_BUSY
     } else {
         POLL_AT_REST

@@ -18,6 +18,9 @@ pub const REVISION_ANNOTATION: &str = "ottla.dev/revision";
 pub const CLUSTER_ID_ANNOTATION: &str = "ottla.dev/cluster-id";
 pub const NODE_ID_ANNOTATION: &str = "ottla.dev/node-id";
 
+/// On the pod that restores a backup. Its value is the cluster's name.
+pub const RESTORE_LABEL: &str = "ottla.dev/restore";
+
 /// The name of the claim template, with which the name of each claim starts.
 pub const DATA_VOLUME: &str = "data";
 
@@ -53,6 +56,35 @@ impl Names {
         format!("{}-ledger", self.cluster)
     }
 
+    pub fn ca(&self) -> String {
+        format!("{}-ca", self.cluster)
+    }
+
+    pub fn ca_certificate(&self) -> String {
+        format!("{}-ca-cert", self.cluster)
+    }
+
+    pub fn peer_tls(&self) -> String {
+        format!("{}-peer-tls", self.cluster)
+    }
+
+    pub fn listener_tls(&self) -> String {
+        format!("{}-listener-tls", self.cluster)
+    }
+
+    /// The Service that opens one port of the Service `base` to clients outside.
+    pub fn external(&self, base: &str, port: u16) -> String {
+        format!("{base}-{port}")
+    }
+
+    pub fn host(&self, service: &str) -> String {
+        format!("{service}.{}.svc.{}", self.namespace, self.domain)
+    }
+
+    pub fn restore_job(&self) -> String {
+        format!("{}-restore", self.cluster)
+    }
+
     pub fn set(&self, pool: &str) -> String {
         format!("{}-{pool}", self.cluster)
     }
@@ -63,7 +95,7 @@ impl Names {
     }
 
     pub fn address(&self, service: &str, port: u16) -> String {
-        format!("{service}.{}.svc.{}:{port}", self.namespace, self.domain)
+        format!("{}:{port}", self.host(service))
     }
 }
 

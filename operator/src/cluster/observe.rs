@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use futures::future::try_join_all;
@@ -23,10 +22,10 @@ use super::names::{
     self, CLUSTER_ID_ANNOTATION, NODE_ID_ANNOTATION, Names, POOL_LABEL, REVISION_ANNOTATION,
 };
 use super::observed::{BrokerState, ClaimState, Observed, Place, PodState, Trouble};
+use super::sidecars::{self, SIDECAR_PORT};
+use super::{certificates, exposure};
 use crate::brokers::{self, PEER_PORT, Source};
 use crate::context::Context;
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The kubelet's reasons for a container that will not start by waiting.
 const HOPELESS: [&str; 5] = [
@@ -43,6 +42,9 @@ pub async fn observe(
     cluster: &KafkaCluster,
     names: &Names,
 ) -> Result<(Observed, Client)> {
+    let exposure = exposure::observe(context, cluster, names).await?;
+    // The brokers can't be asked anything without a valid certificate, so this comes first.
+    let ca = certificates::tend(context, cluster, names, exposure.hosts(names)).await;
     let ours = ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", names.cluster));
     let pods = context.reader::<Pod>(&names.namespace);
     let claims = context.reader::<PersistentVolumeClaim>(&names.namespace);
@@ -52,7 +54,8 @@ pub async fn observe(
         claims.list(&ours)
     )?;
     let racks = racks(context, &pods.items, &cluster.spec.rack.topology_key).await?;
-    let mut client = brokers::client(pods.iter().filter_map(peer_address), CALL_TIMEOUT);
+    context.set_addresses(names, peer_addresses(&pods.items));
+    let mut client = context.brokers(cluster);
     let brokers = ask(&mut client).await.map_err(|error| {
         tracing::debug!(%error, "the controller did not answer");
         "the metadata quorum does not answer".to_owned()
@@ -61,7 +64,9 @@ pub async fn observe(
         .get(&(Kind::ConfigMap, names.ledger()))
         .map(read_ledger)
         .transpose();
+    let sidecar = |pod: &Pod| Some((place(pod)?, address(pod, SIDECAR_PORT)?));
     let observed = Observed {
+        sidecars: sidecars::ask(pods.iter().filter_map(sidecar).collect()).await,
         now: Timestamp::now().as_second(),
         ledger: ledger.with_context(|| format!("cannot read ConfigMap {}", names.ledger()))?,
         children,
@@ -74,6 +79,8 @@ pub async fn observe(
             .filter_map(|it| Some((place(it)?, claim_state(it))))
             .collect(),
         brokers,
+        exposure,
+        ca: ca.map_err(|error| format!("{error:#}")),
     };
     Ok((observed, client))
 }
@@ -132,9 +139,28 @@ fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
+/// Pods that are stopping may go in the middle of a call, so they are the last resort.
+fn peer_addresses(pods: &[Pod]) -> Vec<String> {
+    let (staying, stopping): (Vec<_>, Vec<_>) = pods
+        .iter()
+        .partition(|pod| pod.metadata.deletion_timestamp.is_none());
+    let chosen = if staying.is_empty() {
+        stopping
+    } else {
+        staying
+    };
+    chosen.into_iter().filter_map(peer_address).collect()
+}
+
 fn peer_address(pod: &Pod) -> Option<String> {
-    let ip = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
-    Some(SocketAddr::new(ip, PEER_PORT).to_string())
+    Some(address(pod, PEER_PORT)?.to_string())
+}
+
+fn address(pod: &Pod, port: u16) -> Option<SocketAddr> {
+    Some(SocketAddr::new(
+        pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?,
+        port,
+    ))
 }
 
 fn place(object: &impl ResourceExt) -> Option<Place> {
@@ -166,7 +192,14 @@ fn pod_state(pod: &Pod, racks: &BTreeMap<String, Option<String>>) -> PodState {
                 cause,
             }
         });
-    let containers = status.container_statuses.iter().flatten();
+    // The sidecar starts first, so it is the one that meets a bad image.
+    let is_starting = condition("Initialized").is_some_and(|it| it.status == "False");
+    let first = status
+        .init_container_statuses
+        .iter()
+        .flatten()
+        .filter(|_| is_starting);
+    let containers = first.chain(status.container_statuses.iter().flatten());
     PodState {
         name: pod.name_any(),
         uid: pod.uid().unwrap_or_default(),

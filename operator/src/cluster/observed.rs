@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use ottla_crds::Size;
+use ottla_crds::{CaStatus, Size};
 use ottla_metadata::ops::Status;
 use ottla_settings::Values;
 use serde_json::Value;
 
+use super::exposure::Exposure;
 use super::ledger::Ledger;
 use super::manifests::Kind;
 use super::names::REVISION_ANNOTATION;
+use super::sidecars::Report;
 
 #[derive(Clone, Debug)]
 pub struct Observed {
@@ -20,8 +22,13 @@ pub struct Observed {
     pub children: BTreeMap<(Kind, String), Value>,
     pub pods: BTreeMap<Place, PodState>,
     pub claims: BTreeMap<Place, ClaimState>,
+    /// Of the storage sidecars that answer.
+    pub sidecars: BTreeMap<Place, Report>,
     /// What the active controller says, or why it says nothing.
     pub brokers: Result<BrokerState, String>,
+    pub exposure: Exposure,
+    /// The CAs, or why the certificates could not be kept current.
+    pub ca: Result<Option<CaStatus>, String>,
 }
 
 /// A pool and an ordinal.
@@ -107,6 +114,7 @@ impl Observed {
             &self.child(Kind::StatefulSet, name)?["spec"]["volumeClaimTemplates"][0]["spec"];
         Some(ottla_crds::Storage {
             size: Size::new(claim["resources"]["requests"]["storage"].as_str()?),
+            max_size: None,
             storage_class_name: claim["storageClassName"].as_str().map(str::to_owned),
         })
     }

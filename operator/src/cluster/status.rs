@@ -25,10 +25,11 @@ pub fn status(
     let mut status = KafkaClusterStatus {
         observed_generation: generation,
         conditions: progress.conditions(&old.conditions, generation, now),
+        // Topics wait for it, and must not be made before a restore has made them.
         cluster_id: seen
             .ledger
             .as_ref()
-            .and_then(|ledger| ledger.cluster_id.clone()),
+            .and_then(|ledger| ledger.cluster_id.clone().filter(|_| !ledger.owes_restore)),
         replicas: Some(
             seen.pods
                 .keys()
@@ -36,6 +37,7 @@ pub fn status(
                 .count() as i32,
         ),
         ready_replicas: Some(seen.pods.values().filter(|pod| pod.ready).count() as i32),
+        ca: seen.ca.clone().unwrap_or(old.ca.clone()),
         quorum: brokers.map(|it| QuorumStatus {
             leader: it.controller.0,
             voters: it.voters.iter().map(|voter| voter.0).collect(),
@@ -52,7 +54,7 @@ pub fn status(
             .iter()
             .map(|listener| ListenerStatus {
                 name: listener.name.clone(),
-                bootstrap: names.address(&names.bootstrap(), listener.port),
+                bootstrap: seen.exposure.bootstrap(names, listener),
             });
         status.listeners = listeners.collect();
     }

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ResourceRequirements;
-use ottla_crds::{
-    Authentication, KafkaClusterSpec, Listener, ListenerType, PodTemplate, Role, Storage,
-};
+use ottla_crds::{KafkaClusterSpec, PodTemplate, Role, Storage};
 use ottla_settings::{Scope, Values};
 use serde::{Deserialize, Serialize};
 
@@ -92,7 +90,7 @@ impl<'a> Wanted<'a> {
     /// Checks what the API server can't.
     pub fn new(spec: &'a KafkaClusterSpec) -> Result<Self, Progress> {
         let invalid = |message| Progress::stalled("InvalidSpec", message);
-        spec.listeners.iter().try_for_each(check_listener)?;
+
         let pools = Pools::new(spec);
         if pools.brokers() == 0 {
             let message = "spec.replicas: no node has the broker role: add at least one";
@@ -128,37 +126,4 @@ fn count_voters(spec: &KafkaClusterSpec, pools: &Pools<'_>) -> Result<u16, Strin
         ));
     }
     Ok(voters)
-}
-
-/// A listener is never opened with less protection than it asks for.
-fn check_listener(listener: &Listener) -> Result<(), Progress> {
-    let unmet = [
-        (listener.tls, "TLS", "tls: false"),
-        (
-            listener.authentication != Authentication::None,
-            "authentication",
-            "authentication: none",
-        ),
-        (
-            listener.r#type != ListenerType::Internal,
-            "access from outside",
-            "type: internal",
-        ),
-    ];
-    let (asked, fixes): (Vec<_>, Vec<_>) = unmet
-        .iter()
-        .filter(|it| it.0)
-        .map(|it| (it.1, it.2))
-        .unzip();
-    if asked.is_empty() {
-        return Ok(());
-    }
-    let message = format!(
-        "spec.listeners: {:?} asks for {}, which this release does not have. For a plaintext \
-         listener that is open to the whole Kubernetes cluster, set {}",
-        listener.name,
-        asked.join(" and "),
-        fixes.join(" and "),
-    );
-    Err(Progress::stalled("UnsupportedListener", message))
 }

@@ -1,7 +1,6 @@
 //! Describes and changes many topics with few calls.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
@@ -14,19 +13,15 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest,
 };
 use ottla_client::{Client, ConfigResource, Error, NewTopic, Result, check, text};
-use ottla_crds::{KafkaCluster, PartitionHealth};
+use ottla_crds::PartitionHealth;
 use ottla_metadata::ops::Op;
 use ottla_wire::{ErrorCode, TopicId};
 
 use super::plan::{Change, LiveTopic};
-use crate::brokers::{self, PEER_PORT, Source};
-use crate::cluster::{Names, Pools};
+use crate::brokers::{self, Source};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const BROKER_TIMEOUT_MS: i32 = 15_000;
 const TOPIC_RESOURCE: i8 = 2;
-/// How many nodes of each pool are dialled.
-const DIALLED: u16 = 3;
 /// The most partitions that one request may create.
 const MAX_NEW_PARTITIONS: i32 = 10_000;
 
@@ -35,18 +30,8 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(cluster: &KafkaCluster, domain: &str) -> Self {
-        let names = &Names::new(cluster, domain);
-        let addresses = Pools::new(&cluster.spec)
-            .0
-            .into_iter()
-            .flat_map(|(name, pool)| {
-                (0..pool.size.min(DIALLED))
-                    .map(|ordinal| names.address(&names.pod(name, ordinal), PEER_PORT))
-            });
-        Self {
-            client: brokers::client(addresses, CALL_TIMEOUT),
-        }
+    pub fn new(client: Client) -> Self {
+        Self { client }
     }
 
     /// Those of the named topics that exist.

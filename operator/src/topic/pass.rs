@@ -41,7 +41,7 @@ impl<'a> Pass<'a> {
         let formed =
             |it: &&KafkaCluster| it.status.as_ref().is_some_and(|it| it.cluster_id.is_some());
         let open = cluster.filter(formed).filter(|it| !it.spec.paused);
-        let admin = open.map(|cluster| Admin::new(cluster, &context.site.domain));
+        let admin = open.map(|cluster| Admin::new(context.brokers(cluster)));
         Self {
             context,
             cluster,
@@ -150,7 +150,7 @@ impl<'a> Pass<'a> {
                 (self.report(claim, &progress).await, false)
             }
             Step::Report(progress) => {
-                // A change to the cluster wakes its Topics, so those that wait for one need no polling.
+                // A change to the cluster wakes its Topics, so waiting for one needs no polling.
                 let busy =
                     progress.state == State::Reconciling && progress.reason != "WaitingForCluster";
                 (self.report(claim, &progress).await, !busy)
@@ -172,7 +172,7 @@ impl<'a> Pass<'a> {
             conditions: progress.conditions(&old.conditions, generation, Timestamp::now()),
             ..old
         };
-        // A Topic whose spec was never carried out has not adopted the topic, and may not delete it.
+        // A Topic that was refused has not adopted the topic, and may not delete it.
         let manages = progress.state != State::Stalled && self.admin.is_some();
         let live = self
             .live

@@ -79,7 +79,7 @@ pub fn plan(topic: &Topic, seen: &Observed<'_>) -> Step {
     }
 }
 
-/// Deletes only the very topic that this resource managed, and never waits for a cluster that is gone.
+/// Deletes only the very topic that this resource managed. It waits for no cluster that is gone.
 fn finalize(topic: &Topic, seen: &Observed<'_>) -> Step {
     let cluster = seen
         .cluster
@@ -270,8 +270,8 @@ pub fn claim_key(topic: &Topic) -> String {
     topic.topic_name().replace('.', "_")
 }
 
-/// Of the Topics that claim one name, the one that manages it: the oldest. Ages are in whole seconds,
-/// so between equals the one that has it already keeps it.
+/// Of the Topics that claim one name, the one that manages it: the oldest. Ages are in whole
+/// seconds, so between equals the one that has it already keeps it.
 pub fn winner<'a>(
     claims: impl Iterator<Item = &'a Topic>,
     cluster: &KafkaCluster,

@@ -44,7 +44,7 @@ fn before<T: Default>(end: i16, version: i16, value: T) -> T {
 struct Walk(BTreeSet<i16>);
 
 impl Walk {
-    /// The reply that the client gets if the handler gives `served`, and what the handler was asked.
+    /// What the client gets if the handler gives `served`, and what the handler was asked.
     fn judge<R: Request>(
         &mut self,
         version: i16,
@@ -308,7 +308,10 @@ fn transactions(walk: &mut Walk) {
     let topic = with!(add_partitions_to_txn_request::AddPartitionsToTxnTopic, partitions: one());
     walk.denies(
         |v| if v < 4 { TRANSACTION(v) } else { CLUSTER(v) },
-        |v| with!(AddPartitionsToTxnRequest, v3_and_below_topics: before(4, v, vec![topic.clone()])),
+        |v| {
+            let topics = before(4, v, vec![topic.clone()]);
+            with!(AddPartitionsToTxnRequest, v3_and_below_topics: topics)
+        },
     );
     walk.denies(TRANSACTION, |_| AddOffsetsToTxnRequest::default());
     walk.denies(TRANSACTION, |_| EndTxnRequest::default());

@@ -102,8 +102,9 @@ async fn scaling_a_lost_volume_and_a_move_to_another_pool_fail_no_record() -> Re
     turn.lose_volume("demo-broker-1").await?;
     load.advance().await?;
 
+    let storage = json!({"storageClassName": "lab"});
     let pools = json!([
-        {"name": "data", "replicas": 3, "roles": ["broker"], "storage": {"storageClassName": "lab"}},
+        {"name": "data", "replicas": 3, "roles": ["broker"], "storage": storage},
         {"name": "vote", "replicas": 1, "roles": ["controller"]},
     ]);
     let status = turn

@@ -165,17 +165,10 @@ async fn a_wrong_manifest_is_told_its_field_and_its_fix_and_creates_nothing() ->
     }
 
     let misspelled = json!({"listeners": plain_listener(), "config": {"num.partition": 3}});
-    turn.apply(&(cluster("secure", json!({})) + &cluster("misspelled", misspelled)))
-        .await?;
+    turn.apply(&cluster("misspelled", misspelled)).await?;
     let misplaced = json!({"clusterRef": demo, "config": {"log.retention.ms": 1}});
     turn.apply(&topic("misplaced", misplaced)).await?;
     let held_up = [
-        (
-            "kc/secure",
-            "Stalled",
-            "UnsupportedListener",
-            "asks for TLS and authentication",
-        ),
         (
             "kc/misspelled",
             "Stalled",
@@ -207,7 +200,7 @@ async fn a_wrong_manifest_is_told_its_field_and_its_fix_and_creates_nothing() ->
         &turn
             .kubectl("get events --field-selector type=Warning")
             .await?,
-        "asks for TLS",
+        "did you mean",
     );
     Ok(())
 }

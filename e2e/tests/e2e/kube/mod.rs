@@ -2,6 +2,8 @@
 
 mod day_two;
 mod first_day;
+mod security;
+mod storage;
 mod topics;
 
 use std::process::Child;
@@ -18,7 +20,7 @@ use tokio::sync::{Mutex, MutexGuard};
 static LAB: Mutex<Option<(Child, Kube)>> = Mutex::const_new(None);
 
 fn lab() -> Lab {
-    Lab("/var/tmp/ottla-test-lab".into())
+    Lab::for_tests()
 }
 
 /// A test's turn on the lab, in a namespace of its own that enforces the strictest pod security.
@@ -77,7 +79,7 @@ impl Turn {
     }
 
     async fn start_examples(&self) -> Result<()> {
-        self.apply_examples().await?;
+        self.apply_plaintext_examples().await?;
         self.wait_ready("kc/demo topic/orders").await?;
         self.stage("the examples are Ready");
         Ok(())

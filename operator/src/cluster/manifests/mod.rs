@@ -3,12 +3,17 @@
 //! No label or annotation of the `KafkaCluster` is copied to them: GitOps tools would take them for
 //! their own, and prune them.
 
+mod network;
 mod pod;
+mod security;
+mod storage;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::ApiResource;
 use kube::{Resource, ResourceExt};
@@ -31,10 +36,14 @@ pub enum Kind {
     Service,
     StatefulSet,
     Budget,
+    Job,
+    NetworkPolicy,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 6] = [
+        Self::Job,
+        Self::NetworkPolicy,
         Self::ConfigMap,
         Self::Service,
         Self::StatefulSet,
@@ -46,6 +55,8 @@ impl Kind {
             Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
             Self::Service => ApiResource::erase::<Service>(&()),
             Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
+            Self::NetworkPolicy => ApiResource::erase::<NetworkPolicy>(&()),
+            Self::Job => ApiResource::erase::<Job>(&()),
             Self::Budget => ApiResource::erase::<PodDisruptionBudget>(&()),
         }
     }
@@ -123,13 +134,11 @@ impl Builder<'_> {
     /// Each node has a Service of its own, so that its address outlives its pod and no DNS cache
     /// stands between it and its peers.
     pub fn services(&self, ledger: &Ledger) -> Vec<Manifest> {
-        let good = ledger.pools.values().map(|pool| &pool.template);
-        let templates = good.chain(ledger.trial.as_ref().map(|trial| &trial.template));
-        let listeners: BTreeSet<_> = templates.flat_map(|it| &it.ports).collect();
+        let listeners = ledger.ports();
         let port = |name: &str, port: u16| json!({"name": name, "port": port, "targetPort": port});
         let clients: Vec<_> = listeners
             .iter()
-            .map(|it| port(&format!("tcp-{it}"), **it))
+            .map(|it| port(&format!("tcp-{it}"), *it))
             .collect();
         let all = [clients.as_slice(), &[port("tcp-peer", PEER_PORT)]].concat();
         let cluster = &self.names.cluster;
@@ -179,7 +188,10 @@ impl Builder<'_> {
             // Kubernetes' own order and roll know nothing of quorums and in-sync replicas.
             "podManagementPolicy": "Parallel",
             "updateStrategy": {"type": "OnDelete"},
-            "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
+            "persistentVolumeClaimRetentionPolicy": {
+                "whenDeleted": "Retain",
+                "whenScaled": "Retain",
+            },
             "template": template.pod,
             "volumeClaimTemplates": [claim],
         });
@@ -204,7 +216,7 @@ impl Builder<'_> {
     }
 
     fn manifest(&self, kind: Kind, name: String, mut body: Value) -> Manifest {
-        let resource = kind.resource();
+        let (resource, annotations) = (kind.resource(), body["metadata"]["annotations"].take());
         body["apiVersion"] = json!(resource.api_version);
         body["kind"] = json!(resource.kind);
         body["metadata"] = json!({
@@ -218,7 +230,8 @@ impl Builder<'_> {
                 "controller": true,
             }],
         });
-        body["metadata"]["annotations"] = json!({MANIFEST_ANNOTATION: digest(&body)});
+        body["metadata"]["annotations"] = annotations;
+        body["metadata"]["annotations"][MANIFEST_ANNOTATION] = json!(digest(&body));
         Manifest { kind, name, body }
     }
 }

@@ -3,10 +3,10 @@
 //! Peers and live settings stay out of it, so that scaling and tuning restart nothing. Static
 //! settings are in it, so that putting back the last good template puts them back too.
 
-use ottla_crds::{CLUSTER_LABEL, PodTemplate};
+use ottla_crds::{CLUSTER_LABEL, Listener, PodTemplate};
 use serde_json::{Value, json};
 
-use super::{CONFIG_FILE, HTTP_PORT, digest, labels};
+use super::{CONFIG_FILE, HTTP_PORT, digest, labels, security};
 use crate::brokers::PEER_PORT;
 use crate::cluster::ledger::Template;
 use crate::cluster::names::{BROKER_LABEL, DATA_VOLUME, Names, POOL_LABEL, REVISION_ANNOTATION};
@@ -34,19 +34,25 @@ pub struct PodRecipe<'a> {
 }
 
 impl PodRecipe<'_> {
-    /// Only what users write goes in, so that a release that renders pods differently leaves running
-    /// ones alone. A field that is added later must leave it unchanged while that field is unset.
+    /// Only what users write goes in, so that a release that renders pods differently leaves
+    /// running ones alone. A field that is added later must not change it while it is unset.
     pub fn revision(&self) -> String {
-        digest(&json!({
+        let mut asked = json!({
             "pool": self.name,
             "image": self.image,
             "listeners": self.listeners().collect::<Vec<_>>(),
+            "protection": security::arguments(self.served()),
+            "secrets": security::volumes(self.names, self.served()).0,
             "settings": self.wanted.static_settings,
             "rack": self.wanted.spec.rack.topology_key,
             "resources": self.pool.resources.cloned().unwrap_or_default(),
             "podTemplate": self.pool.pod_template.cloned().unwrap_or_default(),
             "restart": self.restart,
-        }))
+        });
+        if let Some(backup) = &self.wanted.spec.backup {
+            asked["backup"] = json!(backup);
+        }
+        digest(&asked)
     }
 
     pub fn render(&self) -> Template {
@@ -55,10 +61,14 @@ impl PodRecipe<'_> {
         let mut ours = labels(self.names);
         ours[POOL_LABEL] = json!(self.name);
         ours[BROKER_LABEL] = json!(self.pool.roles.broker.to_string());
-        let annotations = overlay(
-            json!({"prometheus.io/scrape": "true"}),
-            json!(custom.annotations),
-        );
+        let defaults = json!({
+            "kubectl.kubernetes.io/default-container": "broker",
+            "prometheus.io/scrape": "true",
+        });
+        let annotations = overlay(defaults, json!(custom.annotations));
+        for (label, protection) in self.served().iter().map(security::protection_label) {
+            ours[label] = json!(protection);
+        }
         let metadata = json!({
             "labels": overlay(json!(custom.labels), ours),
             "annotations": overlay(annotations, json!({REVISION_ANNOTATION: revision})),
@@ -71,14 +81,18 @@ impl PodRecipe<'_> {
         }
     }
 
+    fn served(&self) -> &[Listener] {
+        if self.pool.roles.broker {
+            &self.wanted.spec.listeners
+        } else {
+            &[]
+        }
+    }
+
     fn listeners(&self) -> impl Iterator<Item = (&str, u16)> {
-        let listeners = self
-            .wanted
-            .spec
-            .listeners
+        self.served()
             .iter()
-            .filter(|_| self.pool.roles.broker);
-        listeners.map(|listener| (listener.name.as_str(), listener.port))
+            .map(|listener| (listener.name.as_str(), listener.port))
     }
 
     fn spec(&self, custom: &PodTemplate) -> Value {
@@ -90,9 +104,11 @@ impl PodRecipe<'_> {
                 {"weight": 100, "podAffinityTerm": apart},
             ],
         }});
+        let (mut volumes, _) = security::volumes(self.names, self.served());
+        volumes.push(json!({"name": "config", "configMap": {"name": self.names.config()}}));
         let defaults = json!({
             "containers": [self.container(custom)],
-            "volumes": [{"name": "config", "configMap": {"name": self.names.config()}}],
+            "volumes": volumes,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": STOP_GRACE_SECONDS + HANDOVER_SECONDS,
@@ -121,7 +137,9 @@ impl PodRecipe<'_> {
             "tolerations": custom.tolerations,
             "topologySpreadConstraints": custom.topology_spread_constraints,
         });
-        overlay(defaults, chosen)
+        let mut spec = overlay(defaults, chosen);
+        super::storage::add_sidecar(&mut spec, DATA_DIR, self.wanted.spec.backup.as_ref());
+        spec
     }
 
     fn container(&self, custom: &PodTemplate) -> Value {
@@ -137,8 +155,12 @@ impl PodRecipe<'_> {
         let mut env = vec![
             json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}),
             json!({"name": "OTTLA_PEER", "value": format!("127.0.0.1:{PEER_PORT}")}),
+            json!({"name": "OTTLA_PEER_TLS", "value": security::PEER_DIR}),
         ];
         env.extend(custom.env.iter().flatten().map(|variable| json!(variable)));
+        let (_, mut mounts) = security::volumes(self.names, self.served());
+        mounts.push(json!({"name": DATA_VOLUME, "mountPath": DATA_DIR}));
+        mounts.push(json!({"name": "config", "mountPath": CONFIG_DIR, "readOnly": true}));
         let probe = |path, period, failures| {
             json!({
                 "httpGet": {"path": path, "port": "http"},
@@ -155,10 +177,7 @@ impl PodRecipe<'_> {
             "env": env,
             "ports": ports.collect::<Vec<_>>(),
             "resources": self.pool.resources.cloned().unwrap_or_default(),
-            "volumeMounts": [
-                {"name": DATA_VOLUME, "mountPath": DATA_DIR},
-                {"name": "config", "mountPath": CONFIG_DIR, "readOnly": true},
-            ],
+            "volumeMounts": mounts,
             "readinessProbe": probe("/readyz", 1, 2),
             // It answers throughout recovery and catch-up, so neither is ever cut short.
             "livenessProbe": probe("/livez", 10, 6),
@@ -186,11 +205,11 @@ impl PodRecipe<'_> {
             format!("--config={CONFIG_DIR}/{CONFIG_FILE}"),
             format!("--peer-listen=0.0.0.0:{PEER_PORT}"),
             format!("--peer-advertise={}", own_address(PEER_PORT)),
-            "--insecure-peer-port".to_owned(),
             format!("--http-listen=0.0.0.0:{HTTP_PORT}"),
             format!("--stop-grace={STOP_GRACE_SECONDS}"),
             "--set=auto.create.topics.enable=false".to_owned(),
         ];
+        arguments.extend(security::arguments(self.served()));
         for (name, port) in self.listeners() {
             arguments.push(format!("--listen={name}=0.0.0.0:{port}"));
             arguments.push(format!("--advertise={name}={}", own_address(port)));

@@ -2,7 +2,7 @@
 
 use super::Pass;
 use crate::cluster::action::Action;
-use crate::cluster::manifests::Manifest;
+use crate::cluster::manifests::{Kind, Manifest};
 use crate::cluster::names::MANIFEST_ANNOTATION;
 
 impl Pass<'_> {
@@ -12,11 +12,13 @@ impl Pass<'_> {
         let mut wanted = vec![builder.ledger(self.ledger), builder.config(self.ledger)];
         wanted.push(builder.budget(closes_budget));
         wanted.extend(builder.services(self.ledger));
+        wanted.extend(builder.network(self.ledger));
         wanted.extend(self.sets());
 
         let surplus = self.seen.children.iter().filter(|((kind, name), child)| {
             let is_ours = child["metadata"]["annotations"][MANIFEST_ANNOTATION].is_string();
-            is_ours && !wanted.iter().any(|it| it.kind == *kind && it.name == *name)
+            let is_at_work = *kind == Kind::Job && self.ledger.owes_restore;
+            is_ours && !is_at_work && !wanted.iter().any(|it| it.kind == *kind && it.name == *name)
         });
         let deletions: Vec<_> = surplus
             .map(|((kind, name), _)| Action::Delete(*kind, name.clone()))

@@ -20,6 +20,7 @@ pub(super) fn blank_ledger(site: &Site) -> Ledger {
         trial: None,
         failure: None,
         balance: Balance::Owed,
+        owes_restore: false,
     }
 }
 
@@ -65,6 +66,7 @@ impl Pass<'_> {
         }
         let mut ledger = self.ledger.clone();
         ledger.image = self.wanted.spec.image.clone().unwrap_or(ledger.image);
+        ledger.owes_restore = self.wanted.spec.restore_from.is_some();
         ledger
             .pools
             .retain(|name, _| self.wanted.pools.size_of(name) > 0);
@@ -88,8 +90,8 @@ impl Pass<'_> {
         self.record(ledger, "Starting", "creating the cluster".to_owned())
     }
 
-    /// Starts a node for every disk of an earlier life, even beyond the spec: one that is not wanted
-    /// still has to be emptied.
+    /// Starts a node for every disk of an earlier life, even beyond the spec: one that is not
+    /// wanted still has to be emptied.
     fn adopt(&self) -> Next {
         let claims = self
             .seen

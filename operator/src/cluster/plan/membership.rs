@@ -49,6 +49,10 @@ impl Pass<'_> {
             let placed = self.pod(seat).and_then(|pod| pod.rack.clone());
             let rack = placed.unwrap_or_else(|| old.racks.get(&seat.id).cloned());
             layout.racks.extend(rack.map(|rack| (seat.id, rack)));
+            let advertised = self.advertised(seat, old);
+            layout
+                .advertised
+                .extend((!advertised.is_empty()).then_some((seat.id, advertised)));
             if self.is_retiring(seat) {
                 layout.retiring.insert(seat.id);
             } else {

@@ -4,9 +4,11 @@
 //! something to do or to wait for ends the pass.
 
 mod children;
+mod exposure;
 mod founding;
 mod health;
 mod membership;
+mod restore;
 mod roll;
 mod trial;
 mod volumes;
@@ -127,6 +129,7 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn next(&self) -> Next<Infallible> {
+        self.require_certificates()?;
         self.found()?;
         self.judge_trial()?;
         self.skip_pointless_trials()?;
@@ -139,11 +142,13 @@ impl<'a> Pass<'a> {
         self.shrink(status)?;
         self.replace_volumes(status)?;
         self.roll(status)?;
+        self.restore()?;
         self.await_retirement(status)?;
         self.await_health()?;
         self.await_quorum(status)?;
         self.rebalance(status)?;
         self.await_volumes()?;
+        self.await_addresses()?;
         self.conclude(status)
     }
 

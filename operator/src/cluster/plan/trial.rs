@@ -55,6 +55,15 @@ impl<'a> Pass<'a> {
     /// Ends the trial if it has passed, failed or lost its point. It needs no controller, since the
     /// canary may have been the only one.
     pub(super) fn judge_trial(&self) -> Next {
+        if self.ledger.failure.is_some() && self.failure().is_none() {
+            // If it is asked for again, whatever made it fail may have been mended.
+            let ledger = self.ledger.with(|it| it.failure = None);
+            return self.record(
+                ledger,
+                "Rolling",
+                "the failed template is no longer wanted".into(),
+            );
+        }
         let Some(trial) = &self.ledger.trial else {
             return Continue(());
         };

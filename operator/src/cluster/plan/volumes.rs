@@ -25,6 +25,29 @@ impl<'a> Pass<'a> {
         (bytes < size.bytes()?).then_some(size)
     }
 
+    /// A larger size for a volume that is filling up, unless it is growing already.
+    fn headroom(&self, seat: Seat<'_>, claim: &ClaimState) -> Option<Size> {
+        let most = self
+            .wanted
+            .pools
+            .0
+            .get(seat.pool)?
+            .storage
+            .max_size
+            .as_ref()?
+            .bytes()?;
+        let capacity = claim
+            .capacity
+            .filter(|capacity| *capacity >= claim.requested)?;
+        let report = self
+            .seen
+            .sidecars
+            .get(&(seat.pool.to_owned(), seat.ordinal))?;
+        Some(Size::new(
+            &report.volume.next_size(capacity, most)?.to_string(),
+        ))
+    }
+
     /// This needs no broker, since a full disk may be why there is none.
     pub(super) fn tend_claims(&self) -> Vec<Action> {
         let claims = || {
@@ -42,9 +65,10 @@ impl<'a> Pass<'a> {
         });
         let bound = claims().filter(|(_, claim)| claim.capacity.is_some());
         let growth = bound.filter_map(|(seat, claim)| {
-            let size = self
-                .shortfall(seat, claim.requested.max(claim.capacity?))?
-                .clone();
+            let floor = self
+                .shortfall(seat, claim.requested.max(claim.capacity?))
+                .cloned();
+            let size = floor.or_else(|| self.headroom(seat, claim))?;
             Some(Action::GrowClaim {
                 name: claim.name.clone(),
                 size,

@@ -47,11 +47,14 @@ impl Kubernetes {
             .iter()
             .map(|(place, pod)| (place.clone(), pod.state.clone()));
         Observed {
+            exposure: Default::default(),
+            ca: Ok(None),
             now: self.now,
             ledger: ledger.map(|it| from_str(it["data"][ledger::KEY].as_str().unwrap()).unwrap()),
             children: self.children.clone(),
             pods: pods.collect(),
             claims: self.claims.clone(),
+            sidecars: Default::default(),
             brokers,
         }
     }
@@ -233,8 +236,9 @@ impl Kubernetes {
         }
         let status =
             json!({"observedGeneration": 1, "disruptionsAllowed": self.disruptions_allowed()});
-        self.children
-            .values_mut()
-            .for_each(|child| child["status"] = status.clone());
+        let children = self.children.iter_mut();
+        for (_, child) in children.filter(|((kind, _), _)| *kind != Kind::Job) {
+            child["status"] = status.clone();
+        }
     }
 }

@@ -3,5 +3,6 @@
 mod crashes;
 mod kubernetes;
 mod membership;
+mod restore;
 mod rolls;
 mod world;

@@ -84,6 +84,21 @@ fn a_failed_upgrade_is_tried_once_put_back_and_resumes_when_corrected() {
 }
 
 #[test]
+fn a_failed_template_gets_a_new_trial_once_the_spec_has_been_put_back() {
+    let mut world = World::ready(json!({}));
+    for _ in 0..2 {
+        world.edit(json!({"image": CRASHING}));
+        world.settle_at("UpgradeFailed", "it exits");
+        world.edit(json!({"image": null}));
+        world.settle_ready();
+    }
+    assert_eq!(
+        world.kubernetes.created[3..],
+        [CRASHING, "v1", CRASHING, "v1"]
+    );
+}
+
+#[test]
 fn the_only_broker_is_put_back_though_no_controller_answers() {
     let mut world = World::ready(json!({"replicas": 1}));
     world.edit(json!({"image": CRASHING}));
@@ -175,10 +190,6 @@ fn a_paused_or_wrong_spec_changes_nothing_but_never_leaves_the_budget_closed() {
         (
             json!({"storage": {"storageClassName": "fast"}}),
             "InvalidSpec",
-        ),
-        (
-            json!({"listeners": [{"name": "a", "port": 9092}]}),
-            "UnsupportedListener",
         ),
     ];
     for (fields, reason) in wrong {
