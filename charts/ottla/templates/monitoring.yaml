@@ -32,7 +32,7 @@ spec:
   podTargetLabels: [ottla.dev/cluster]
   podMetricsEndpoints:
     - port: http
-    - port: http-storage
+    - port: storage
 {{- end }}
 
 {{- if and $monitoring.alerts (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule") }}
