@@ -23,8 +23,9 @@ const LOW: f64 = 0.25;
 const LEAD_SECONDS: f64 = 120.0;
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Report {
+    pub broker_up: bool,
     pub volume: Volume,
     pub scrub: Scrub,
     pub backup: Option<Backup>,

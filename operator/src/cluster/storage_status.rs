@@ -45,8 +45,10 @@ pub fn add(
         };
         let is_true = verdict.state == State::Ready;
         let holds = before.filter(|it| (it.status == "True") == is_true);
-        // The words of an error vary from one attempt to the next, so the first ones stay.
-        let same = holds.filter(|it| it.reason == verdict.reason && type_ == BACKUP);
+        // The figures in an error, such as how long it took, vary from one attempt to the next.
+        let words = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+        let same =
+            holds.filter(|it| type_ == BACKUP && words(&it.message) == words(&verdict.message));
         status.conditions.push(Condition {
             type_: type_.to_owned(),
             status: if is_true { "True" } else { "False" }.to_owned(),
@@ -96,10 +98,9 @@ fn judge_storage(reports: &[(&str, &Report)]) -> Option<Progress> {
 
 /// `None` if there is nothing to judge by yet.
 fn judge_backup(reports: &[(&str, &Report)], status: &mut BackupStatus) -> Option<Progress> {
-    let backups: Vec<_> = reports
-        .iter()
-        .filter_map(|(_, it)| it.backup.as_ref())
-        .collect();
+    // A broker that is down is for the other conditions to report.
+    let working = reports.iter().filter(|(_, it)| it.broker_up);
+    let backups: Vec<_> = working.filter_map(|(_, it)| it.backup.as_ref()).collect();
     let latest = backups
         .iter()
         .filter_map(|it| it.last_completed.clone())
@@ -149,6 +150,7 @@ mod tests {
             error: error.map(Into::into),
         };
         Report {
+            broker_up: true,
             backup: Some(backup),
             ..Report::default()
         }

@@ -1,7 +1,7 @@
 //! The storage sidecar, a full disk, backup and restore.
 
 mod backup;
-mod object_store;
+pub mod object_store;
 mod transfers;
 mod volume;
 

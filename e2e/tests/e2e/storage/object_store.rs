@@ -1,4 +1,4 @@
-//! SeaweedFS as an S3 store, on loopback.
+//! SeaweedFS as an S3 store, on loopback or inside the lab.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use ottla_e2e::{PATIENCE, eventually, programs};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-const KEYS: [(&str, &str); 2] = [
+pub const KEYS: [(&str, &str); 2] = [
     ("AWS_ACCESS_KEY_ID", "test-key"),
     ("AWS_SECRET_ACCESS_KEY", "test-secret"),
 ];
@@ -27,6 +27,7 @@ pub const URL: &str = "s3://backups/demo";
 
 pub struct ObjectStore {
     pub process: Process,
+    ip: &'static str,
     ports: Vec<Port>,
     dir: TempDir,
 }
@@ -39,19 +40,18 @@ async fn weed() -> Result<Command> {
 
 impl ObjectStore {
     pub async fn start() -> Result<Self> {
+        Self::start_at("127.0.0.1", |program| program).await
+    }
+
+    /// `place` makes a program run in the network that has `ip`.
+    pub async fn start_at(ip: &'static str, place: impl Fn(Command) -> Command) -> Result<Self> {
         let dir = TempDir::with_prefix("ottla-s3-")?;
         let ports = PORTS
             .iter()
             .map(|_| Port::reserve())
             .collect::<Result<Vec<_>>>()?;
         let mut server = weed().await?;
-        server.args([
-            "server",
-            "-s3",
-            "-ip=127.0.0.1",
-            "-ip.bind=127.0.0.1",
-            "-s3.port.iceberg=0",
-        ]);
+        server.args(["server", "-s3", &format!("-ip={ip}"), "-s3.port.iceberg=0"]);
         server.args([
             "-master.telemetry=false",
             "-master.volumeSizeLimitMB=256",
@@ -63,52 +63,51 @@ impl ObjectStore {
                 .zip(&ports)
                 .map(|(flag, port)| format!("-{flag}={}", port.number())),
         );
-        server.args([
-            "-dir=.",
-            "-filer.localSocket=filer.sock",
-            "-s3.localSocket=s3.sock",
-        ]);
-        server.current_dir(&dir).envs(KEYS);
+        for (flag, name) in [
+            ("dir", ""),
+            ("filer.localSocket", "filer"),
+            ("s3.localSocket", "s3"),
+        ] {
+            server.arg(format!("-{flag}={}", dir.path().join(name).display()));
+        }
+        server.envs(KEYS);
         for (name, value) in KEYS {
             fs::write(dir.path().join(name), value)?;
         }
-        let process = Process::spawn(&mut server, &dir.path().join("log"))?;
+        let process = Process::spawn(place(server).current_dir(&dir), &dir.path().join("log"))?;
         let mut store = Self {
             process,
+            ip,
             ports,
             dir,
         };
-        store.create_bucket().await?;
+        eventually("the store to serve its bucket", async || {
+            store.create_bucket(&place).await
+        })
+        .await?;
         Ok(store)
     }
 
-    async fn create_bucket(&mut self) -> Result<()> {
-        let master = format!(
-            "-master={}.{}",
-            self.ports[1].address(),
-            self.ports[2].number()
-        );
-        eventually("the store to serve its bucket", async || {
-            self.process.check_running()?;
-            tokio::net::TcpStream::connect(self.ports[0].address()).await?;
-            let script = b"s3.bucket.create -name backups\ns3.bucket.list\n";
-            let listed = run_with(weed().await?.args(["shell", &master]), script, PATIENCE).await?;
-            ensure!(listed.contains("backups"), "{listed}");
-            run(command(programs::ottla()?)
-                .args(["backup", "list", URL])
-                .args(self.flags()))
-            .await
-        })
-        .await
-        .map(drop)
+    async fn create_bucket(&mut self, place: impl Fn(Command) -> Command) -> Result<()> {
+        self.process.check_running()?;
+        let [port, grpc] = [1, 2].map(|place| self.ports[place].number());
+        let mut shell = weed().await?;
+        shell.args(["shell", &format!("-master={}:{port}.{grpc}", self.ip)]);
+        let script = b"s3.bucket.create -name backups\ns3.bucket.list\n";
+        let listed = run_with(&mut place(shell), script, PATIENCE).await?;
+        ensure!(listed.contains("backups"), "{listed}");
+        let mut list = command(programs::ottla()?);
+        list.args(["backup", "list", URL]).args(self.flags());
+        run(&mut place(list)).await.map(drop)
+    }
+
+    pub fn endpoint(&self) -> String {
+        format!("http://{}:{}", self.ip, self.ports[0].number())
     }
 
     /// The flags that lead `ottla` here, and nowhere else.
     pub fn flags(&self) -> Vec<String> {
-        let endpoint = format!("--endpoint=http://{}", self.ports[0].address());
-        vec![
-            endpoint,
-            format!("--credentials-dir={}", self.dir.path().display()),
-        ]
+        let keys = format!("--credentials-dir={}", self.dir.path().display());
+        vec![format!("--endpoint={}", self.endpoint()), keys]
     }
 }
