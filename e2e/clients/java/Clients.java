@@ -7,8 +7,12 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.utils.Utils;
 
-/** Makes producers and consumers of one cluster. Settings are given as {@code name=value}. */
+/**
+ * Makes producers and consumers of one cluster. Settings are given as {@code name=value}, over
+ * those of the file that the system property {@code client.properties} names.
+ */
 record Clients(String bootstrap) {
   KafkaProducer<byte[], byte[]> producer(String... settings) {
     return new KafkaProducer<>(
@@ -33,6 +37,14 @@ record Clients(String bootstrap) {
 
   Map<String, Object> config(String... settings) {
     Map<String, Object> config = new HashMap<>(Map.of("bootstrap.servers", bootstrap));
+    String file = System.getProperty("client.properties");
+    if (file != null) {
+      try {
+        Utils.loadProps(file).forEach((name, value) -> config.put(name.toString(), value));
+      } catch (IOException error) {
+        throw new UncheckedIOException(error);
+      }
+    }
     for (String setting : settings) {
       String[] parts = setting.split("=", 2);
       config.put(parts[0], parts[1]);

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 use tokio::process::Command;
 
-use super::{Cluster, Node};
+use super::{Cluster, Node, secure};
 use crate::process::run;
 use crate::programs::{SHORT_LIVED_JVM, java};
 
@@ -76,6 +76,10 @@ fn properties(cluster: &Cluster, node: &Node) -> String {
         lines.push(format!("{topic}.replication.factor={replicas}"));
     }
     lines.push(format!("transaction.state.log.min.isr={min_isr}"));
+    // Of two lines with one name, the later counts.
+    if cluster.plan.secure {
+        lines.extend(secure::kafka_properties(cluster, node));
+    }
     lines.extend(cluster.plan.settings_of(node.id));
     lines.join("\n")
 }

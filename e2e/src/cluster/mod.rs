@@ -4,6 +4,7 @@ mod kafka;
 mod node;
 mod ottla;
 mod reshape;
+mod secure;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -34,6 +35,7 @@ pub struct Plan {
     program: Option<PathBuf>,
     benchmark: bool,
     quiet: bool,
+    secure: bool,
 }
 
 impl Plan {
@@ -62,6 +64,11 @@ impl Plan {
             benchmark: true,
             ..self
         }
+    }
+
+    /// Puts TLS between the nodes, and adds a listener with TLS and SCRAM.
+    pub fn secure(self, secure: bool) -> Self {
+        Self { secure, ..self }
     }
 
     /// Prints no logs at the end, for a program that has no test harness to hide them.
@@ -102,11 +109,15 @@ impl Plan {
             .tempdir()?;
         let mut data_dirs = self.data_dirs.iter().cloned();
         let nodes = (1..=self.size).map(|id| Node::new(id, dir.path(), data_dirs.next()));
-        Ok(Cluster {
+        let cluster = Cluster {
             nodes: nodes.collect::<Result<_>>()?,
             plan: self,
             dir,
-        })
+        };
+        if cluster.plan.secure {
+            cluster.issue_certificate()?;
+        }
+        Ok(cluster)
     }
 }
 
@@ -131,6 +142,7 @@ impl Cluster {
             program: None,
             benchmark: false,
             quiet: false,
+            secure: false,
         }
     }
 

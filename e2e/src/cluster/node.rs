@@ -19,6 +19,7 @@ pub struct Node {
     client_port: Port,
     peer_port: Port,
     http_port: Port,
+    secure_port: Port,
 }
 
 impl Node {
@@ -33,6 +34,7 @@ impl Node {
             client_port: Port::reserve()?,
             peer_port: Port::reserve()?,
             http_port: Port::reserve()?,
+            secure_port: Port::reserve()?,
         })
     }
 
@@ -47,6 +49,10 @@ impl Node {
 
     pub fn http_address(&self) -> String {
         self.http_port.address()
+    }
+
+    pub(super) fn secure_address(&self) -> String {
+        self.secure_port.address()
     }
 
     pub fn data_dir(&self) -> &Path {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tokio::process::Command;
 
-use super::{Cluster, Node};
+use super::{Cluster, Node, secure};
 use crate::process;
 
 pub(super) fn command(cluster: &Cluster, node: &Node) -> Result<Command> {
@@ -18,6 +18,9 @@ pub(super) fn command(cluster: &Cluster, node: &Node) -> Result<Command> {
     command.args(["--peer-listen", &node.peer_address()]);
     command.args(["--http-listen", &node.http_address()]);
     command.args(["--seeds", &seeds.collect::<Vec<_>>().join(",")]);
+    if cluster.plan.secure {
+        secure::add_ottla_flags(&mut command, cluster, node);
+    }
     for setting in cluster.plan.settings_of(node.id) {
         command.arg("--set").arg(setting);
     }

@@ -1,7 +1,6 @@
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
-import java.util.Collections;
 import java.util.List;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.common.TopicPartition;
@@ -42,8 +41,7 @@ public final class Rebalances {
     var times = new ArrayList<Long>();
     window.run(List.of(() -> group.comeAndGo(window, times)));
     stayers.forEach(Runnable::run);
-    Collections.sort(times);
-    double median = times.get(times.size() / 2) / 1e6;
+    double median = Window.percentile(times, 50);
     System.out.printf("result {\"rate\": %s, \"millis\": %s}%n", window.rate(), median);
   }
 
@@ -54,8 +52,8 @@ public final class Rebalances {
       awaitAssigned(size);
       if (window.contains(started)) {
         times.add(System.nanoTime() - started);
-        window.count();
       }
+      window.count();
       leave.run();
       awaitAssigned(size - 1);
     }

@@ -2,7 +2,6 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -52,8 +51,7 @@ public final class Throughput {
             () -> probed.set(run.probe(args[4])),
             () -> run.read(args[4], probed, timeProbe)));
 
-    Collections.sort(latencies);
-    double p99 = latencies.get(latencies.size() * 99 / 100) / 1e6;
+    double p99 = Window.percentile(latencies, 99);
     System.out.printf("result {\"rate\": %s, \"millis\": %s}%n", window.rate(), p99);
   }
 

@@ -34,6 +34,9 @@ struct Args {
     /// Seconds that Kafka first runs the loads unmeasured, in all, for its JVM to warm up.
     #[arg(long, default_value_t = 180)]
     warm_up: u64,
+    /// Use TLS between the brokers, and TLS and SCRAM for the Java clients.
+    #[arg(long)]
+    secure: bool,
     /// A broker setting for both sides.
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
@@ -63,7 +66,7 @@ async fn main() -> Result<()> {
 }
 
 async fn start(side: Product, args: &Args) -> Result<Cluster> {
-    let mut plan = Cluster::of(side, 3).benchmark().quiet();
+    let mut plan = Cluster::of(side, 3).benchmark().quiet().secure(args.secure);
     plan = match side {
         Product::Ottla => plan.program(build_ottla(Profile::Release)?),
         // Or one load's files would be deleted, at Kafka's cost, while the next is measured.
@@ -74,6 +77,9 @@ async fn start(side: Product, args: &Args) -> Result<Cluster> {
         plan = plan.set(name, value);
     }
     let cluster = plan.start().await?;
+    if args.secure {
+        cluster.add_user().await?;
+    }
     let pids = cluster
         .ids()
         .map(|id| Ok(cluster.node(id).pid()?.to_string()));

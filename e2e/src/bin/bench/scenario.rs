@@ -136,11 +136,21 @@ impl fmt::Display for Scenario {
 
 /// Runs a class of `clients/java/bench`, and measures the brokers during its window.
 async fn drive(cluster: &Cluster, class: &str, timing: Timing, args: &[&str]) -> Result<Figures> {
-    // The clients share the cores with the brokers, and the second compiler would take one of them.
-    let flags = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+    let login = cluster
+        .login()
+        .map(|file| format!("-Dclient.properties={}", file.display()));
+    // The clients share the cores with the brokers, and the JVM's second compiler would take one.
+    // Only it has the processor's AES instructions, though, so TLS can't do without it.
+    let tuning = login.as_deref().unwrap_or("-XX:TieredStopAtLevel=1");
+    let flags = ["-Xmx1g", "-XX:+UseSerialGC", tuning];
+    let bootstrap = if login.is_some() {
+        cluster.secure_bootstrap()
+    } else {
+        cluster.bootstrap()
+    };
     let mut command = java(&flags, &["kafka", "java"], class).await?;
     command.args([
-        cluster.bootstrap(),
+        bootstrap,
         timing.lead_in.to_string(),
         timing.seconds.to_string(),
     ]);

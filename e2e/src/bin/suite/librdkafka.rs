@@ -194,7 +194,7 @@ impl Suite<'_> {
     ) -> Result<Run> {
         let mut runner = command(self.root.join("tests/test-runner"));
         runner
-            .args(["-L", "-p1", "-V", "4.4.0", "-s", scenario.name])
+            .args(["-L", "-p1", "-s", scenario.name])
             .env("TESTS", &number);
         runner.current_dir(self.root.join("tests"));
         runner
@@ -203,6 +203,7 @@ impl Suite<'_> {
         runner.env("LD_LIBRARY_PATH", "../src:../src-cpp");
         runner.env("RDKAFKA_TEST_CONF", logs.join("test.conf"));
         runner.env("TEST_CONSUMER_GROUP_PROTOCOL", &self.args.protocol);
+        runner.env("TEST_KAFKA_VERSION", "4.4.0");
         // This triples its timeouts, which assume that it has the machine to itself.
         runner.env("CI", "true");
         let log = logs.join(&number);
