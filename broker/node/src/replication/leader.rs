@@ -32,8 +32,8 @@ pub(crate) struct Leader {
     /// Consumers read from its followers, which must therefore hear of each commit at once.
     pub(super) has_remote_readers: bool,
     horizon: Offset,
-    /// By durability, each in order of offset. They never outlive the epoch: under another, their
-    /// offsets may hold other records.
+    /// By durability, each in order of offset. They never outlive our leadership: after
+    /// another's, their offsets may hold other records.
     waiters: [VecDeque<(Offset, Waiter)>; 2],
 }
 
@@ -66,6 +66,12 @@ impl Leader {
         shared
             .changes
             .extend(self.waiters.into_iter().flatten().map(failed));
+    }
+
+    /// Takes over the waiters of our own epoch just before, as when a move ends. Nobody else led in
+    /// between, so their records are where they were, and failing them would only cause duplicates.
+    pub(super) fn succeed(&mut self, before: Self) {
+        self.waiters = before.waiters;
     }
 
     pub fn epoch_start(&self) -> Offset {

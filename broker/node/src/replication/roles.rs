@@ -58,7 +58,7 @@ impl Replicas {
         });
         shared.store.configure(replica.log, config);
         if replica.epoch != state.leader_epoch {
-            replica.resign(partition, shared);
+            let before = std::mem::replace(&mut replica.role, Role::Idle);
             replica.epoch = state.leader_epoch;
             tracing::debug!(%partition, leader = ?state.leader, epoch = %replica.epoch, "new epoch");
             replica.role = match state.leader {
@@ -72,6 +72,7 @@ impl Replicas {
                 }
                 None => Role::Idle,
             };
+            before.end(partition, &mut replica.role, shared);
         }
         if let Role::Leader(leader) = &mut replica.role {
             leader.update(state, min_isr, shared);
@@ -80,17 +81,21 @@ impl Replicas {
 
     /// Deletes this broker's copy of the partition, if it has one.
     pub fn remove(&mut self, partition: PartitionId) {
-        if let Some(mut replica) = self.table.remove(&partition) {
-            replica.resign(partition, &mut self.shared);
+        if let Some(replica) = self.table.remove(&partition) {
+            (replica.role).end(partition, &mut Role::Idle, &mut self.shared);
             self.shared.store.delete(replica.log);
         }
     }
 }
 
-impl Replica {
-    fn resign(&mut self, partition: PartitionId, shared: &mut Shared) {
-        if let Role::Leader(leader) = std::mem::replace(&mut self.role, Role::Idle) {
-            leader.resign(shared);
+impl Role {
+    fn end(self, partition: PartitionId, next: &mut Self, shared: &mut Shared) {
+        match (self, next) {
+            (Self::Leader(old), Self::Leader(new)) if new.epoch.0 == old.epoch.0 + 1 => {
+                new.succeed(*old);
+            }
+            (Self::Leader(old), _) => old.resign(shared),
+            _ => {}
         }
         shared.changes.push_back(Change::Role(partition));
     }

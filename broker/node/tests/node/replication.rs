@@ -207,6 +207,18 @@ fn a_change_of_isr_alone_keeps_waiting_writes() {
 }
 
 #[test]
+fn a_waiting_write_outlives_its_epoch_only_if_nobody_else_can_have_led() {
+    for (epochs, expected) in [(1, Ok(0)), (2, Err(ErrorCode::NotLeaderOrFollower))] {
+        let mut cluster = Cluster::new();
+        cluster.hold(2, 1);
+        let write = cluster.write(1, -1, "a");
+        cluster.change(|state| state.leader_epoch.0 += epochs);
+        cluster.release(2, 1);
+        assert_eq!(cluster.written(&write), Some(expected));
+    }
+}
+
+#[test]
 fn a_waiting_write_fails_with_its_epoch_and_names_the_new_leader() {
     let mut cluster = Cluster::new();
     cluster.member(3).disk_hangs = true;
