@@ -84,10 +84,12 @@ pub fn distrust(
     change.finish_if_changed()
 }
 
-/// Stops counting on a copy that holds a corrupt batch, if another is in sync to refill it from.
+/// Stops counting on a copy that holds a corrupt batch, if a live one holds all that is committed.
 pub fn drop_damaged(image: &Image, id: PartitionId, node: NodeId) -> Option<Partition> {
     let (topic, partition) = (image.topic(id.topic)?, image.partition(id)?);
-    let has_source = (partition.isr.iter()).any(|it| *it != node && image.is_active(*it));
+    // A leader that is alone in the ISR can't refill the others, so it must give way to the ELR.
+    let mut complete = partition.isr.iter().chain(&partition.elr);
+    let has_source = complete.any(|it| *it != node && image.is_active(*it));
     if !has_source || !partition.replicas.contains(&node) {
         return None;
     }

@@ -335,6 +335,17 @@ fn a_corrupt_copy_is_dropped_only_while_another_is_in_sync() {
 }
 
 #[test]
+fn a_corrupt_leader_that_is_alone_in_the_isr_gives_way_to_an_eligible_replica() {
+    let mut cluster = roomy();
+    cluster.set_isr("t", &[4, 5]);
+    cluster.set_isr("t", &[4]);
+    let damaged = vec![cluster.partition("t").0];
+    let report = Request::Damaged(damaged.clone());
+    assert_eq!(cluster.call(4, report), Reply::Damaged(damaged));
+    assert_eq!(cluster.state("t"), "leader 5; isr 5");
+}
+
+#[test]
 fn leadership_returns_once_the_preferred_replica_has_stayed_up() {
     let mut cluster = roomy();
     cluster.replicating = true;

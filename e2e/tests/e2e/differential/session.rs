@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -283,7 +284,20 @@ impl<'a> Session<'a> {
         partitions: i32,
         configs: Value,
     ) -> Topic {
-        let name = self.name(suffix);
+        self.topic_named(self.name(suffix), partitions, configs)
+    }
+
+    /// As [`Self::topic`], and waits until the coordinators know of it too. Kafka tells them of one
+    /// change to the metadata only after its logs, but before it begins on the next.
+    pub fn coordinated_topic(&mut self, suffix: impl std::fmt::Display, partitions: i32) -> Topic {
+        static BARRIERS: AtomicUsize = AtomicUsize::new(0);
+        let topic = self.topic(suffix, partitions, json!({}));
+        let (run, count) = (std::process::id(), BARRIERS.fetch_add(1, Ordering::Relaxed));
+        self.topic_named(format!("{NAME_PREFIX}barrier-{run}-{count}"), 1, json!({}));
+        topic
+    }
+
+    fn topic_named(&mut self, name: String, partitions: i32, configs: Value) -> Topic {
         let topic = json!({
             "Name": name,
             "NumPartitions": partitions,

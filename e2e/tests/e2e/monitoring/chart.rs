@@ -1,5 +1,7 @@
 //! What the chart makes for monitoring, with and without the Prometheus Operator.
 
+use std::path::Path;
+
 use anyhow::Result;
 use ottla_e2e::process::{command, run};
 use ottla_e2e::programs;
@@ -7,7 +9,8 @@ use ottla_e2e::programs;
 use super::prometheus::shipped;
 
 async fn rendered(flags: &[&str]) -> Result<String> {
-    let mut helm = command(programs::setup("helm").await?.join("env/bin/helm"));
+    let tools = run(command(programs::sources().join("lab/lab")).arg("tools")).await?;
+    let mut helm = command(Path::new(tools.trim_end()).join("helm"));
     helm.args(["template", "ottla", "--set=image.repository=ottla"]);
     helm.args(["--show-only=templates/monitoring.yaml"])
         .args(flags);

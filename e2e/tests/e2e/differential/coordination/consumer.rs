@@ -89,7 +89,7 @@ fn owning(topic: &Topic, partitions: &[i32]) -> Value {
 
 fn set_up(s: &mut Session) -> Topic {
     await_coordinators(s);
-    s.topic("t", 2, json!({}))
+    s.coordinated_topic("t", 2)
 }
 
 fn a_life_at_every_version(s: &mut Session) {
@@ -249,7 +249,7 @@ fn static_members(s: &mut Session) {
 
 fn patterns_and_growing_topics(s: &mut Session) {
     let topic = set_up(s);
-    s.topic("t-not-matched", 1, json!({}));
+    s.coordinated_topic("t-not-matched", 1);
     let mut member = Consumer::new(s, "g", "a");
     let pattern = json!({"SubscribedTopicNames": null, "SubscribedTopicRegex": s.name("[t-u]")});
     let joined = s.quiet(API, 1, member.request(with(joining(&topic), pattern)));

@@ -39,7 +39,7 @@ fn in_group(group: &str, request: Value) -> Value {
 
 fn every_version(s: &mut Session) {
     await_coordinators(s);
-    let (topic, missing, group) = (s.topic("t", 2, json!({})), Topic::missing(s), s.name("g"));
+    let (topic, missing, group) = (s.coordinated_topic("t", 2), Topic::missing(s), s.name("g"));
     for v in s.versions("OffsetCommit") {
         s.step(format!("after OffsetCommit v{v}"));
         let mut request = in_group(&group, commit(&topic, 0, 100 + i64::from(v)));
@@ -90,7 +90,7 @@ fn every_version(s: &mut Session) {
 
 fn odd_commits(s: &mut Session) {
     await_coordinators(s);
-    let (topic, group) = (s.topic("t", 2, json!({})), s.name("g"));
+    let (topic, group) = (s.coordinated_topic("t", 2), s.name("g"));
     let oddities = [
         json!([{"CommittedOffset": -1}, {"PartitionIndex": 1, "CommittedOffset": i64::MIN}]),
         json!([{"CommittedOffset": i64::MAX, "CommittedLeaderEpoch": -5}]),
@@ -122,7 +122,7 @@ fn odd_commits(s: &mut Session) {
 
 fn commits_by_members(s: &mut Session) {
     await_coordinators(s);
-    let (topic, group) = (s.topic("t", 1, json!({})), s.name("g"));
+    let (topic, group) = (s.coordinated_topic("t", 1), s.name("g"));
     let commit_as = |s: &mut Session, member: &Member| {
         at_every_version(s, "OffsetCommit", &member.and(commit(&topic, 0, 5)).0);
     };
@@ -155,8 +155,8 @@ fn commits_by_members(s: &mut Session) {
 fn deleting(s: &mut Session) {
     await_coordinators(s);
     let (read, unread) = (
-        s.topic("read", 2, json!({})),
-        s.topic("unread", 2, json!({})),
+        s.coordinated_topic("read", 2),
+        s.coordinated_topic("unread", 2),
     );
     let members = [
         Member::consumer(&s.name("consumers"), &read.name),
@@ -195,7 +195,7 @@ fn deleting(s: &mut Session) {
 
 fn a_deleted_topic(s: &mut Session) {
     await_coordinators(s);
-    let (topic, group) = (s.topic("t", 1, json!({})), s.name("g"));
+    let (topic, group) = (s.coordinated_topic("t", 1), s.name("g"));
     newest(s, "OffsetCommit", in_group(&group, commit(&topic, 0, 5)));
     s.quiet(
         "DeleteTopics",
@@ -205,7 +205,7 @@ fn a_deleted_topic(s: &mut Session) {
     s.until("OffsetFetch", 7, fetch(&group, None), |reply| {
         reply["Topics"] == json!([])
     });
-    let reborn = s.topic("t", 1, json!({}));
+    let reborn = s.coordinated_topic("t", 1);
     at_every_version(s, "OffsetFetch", &fetch(&group, Some(&reborn)));
     newest(s, "OffsetCommit", in_group(&group, commit(&topic, 0, 6)));
 }

@@ -33,7 +33,7 @@ fn walk(s: &mut Session, is_v2: bool) {
     for seed in first..first + SEEDS {
         let mut walk = Walk {
             rng: SmallRng::seed_from_u64(seed),
-            topic: s.topic(seed, 2, json!({})),
+            topic: s.coordinated_topic(seed, 2),
             member: Member::new(&s.name(seed)),
             producers: [0, 1].map(|which| Producer::start(s, format!("{seed}-{which}"))),
             sequences: [0; 2],
