@@ -1,7 +1,7 @@
 //! The broker as a state machine: its replicas, their replication, and its clients' requests.
 //!
-//! [`Node`] has no socket, clock, thread or randomness of its own, and reaches the disk only through
-//! jobs that it hands out. The server and the simulator drive the same code.
+//! [`Node`] has no socket, clock, thread or randomness of its own, and reaches the disk only
+//! through jobs that it hands out. The server and the simulator drive the same code.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 

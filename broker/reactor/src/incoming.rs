@@ -64,7 +64,7 @@ impl Incoming {
         self.frames.pop_front()
     }
 
-    /// Reads once. The end of the stream is `UnexpectedEof`, and a frame over `limit` `InvalidData`.
+    /// Reads once. The stream's end is `UnexpectedEof`, and a frame over `limit` is `InvalidData`.
     pub fn receive(
         &mut self,
         socket: BorrowedFd<'_>,

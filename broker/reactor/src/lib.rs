@@ -2,7 +2,7 @@
 //! pool for the disk.
 //!
 //! A turn reads all that is ready, runs it, and flushes each socket once. This crate makes no
-//! decision about Kafka or replication, and neither accepts nor dials: connections are handed to it.
+//! decision about Kafka or replication, and neither accepts nor dials: it is handed connections.
 
 mod channel;
 mod clock;

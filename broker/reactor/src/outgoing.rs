@@ -56,7 +56,7 @@ impl Outgoing {
         Ok(true)
     }
 
-    /// Gives `write` the next bytes, about as many as `scratch` holds, and drops those that it takes.
+    /// Gives `write` the next bytes, at most as many as `scratch` holds, and drops what it takes.
     pub fn write_some(
         &mut self,
         scratch: &mut [u8],

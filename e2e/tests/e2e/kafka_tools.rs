@@ -1,10 +1,10 @@
 //! Apache Kafka's own command-line tools work unchanged.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ottla_e2e::process::run_with;
 use ottla_e2e::programs::kafka_tool;
 use ottla_e2e::stored::{self, batch};
-use ottla_e2e::{Cluster, Driver, PATIENCE, process};
+use ottla_e2e::{Cluster, Driver, PATIENCE, eventually, process};
 
 async fn start() -> Result<Cluster> {
     Cluster::under_test(3)
@@ -171,4 +171,37 @@ async fn both_performance_tests_run() -> Result<()> {
     );
     let consume = "ConsumerPerformance --topic t --num-records 5000 --timeout 60000";
     expect(&cluster, consume, &[", 5000, "]).await
+}
+
+#[tokio::test]
+async fn a_partition_is_moved_and_its_preferred_leader_elected() -> Result<()> {
+    let plan = Cluster::under_test(3).set("auto.leader.rebalance.enable", false);
+    let cluster = plan.start().await?;
+    tool(
+        &cluster,
+        "TopicCommand --create --topic moved --replica-assignment 1:2",
+    )
+    .await?;
+    let file = cluster.dir().join("move.json");
+    let target = r#"{"topic": "moved", "partition": 0, "replicas": [3, 1]}"#;
+    std::fs::write(
+        &file,
+        format!(r#"{{"version": 1, "partitions": [{target}]}}"#),
+    )?;
+    let reassign = "reassign.ReassignPartitionsCommand --reassignment-json-file";
+    let reassign = format!("{reassign} {}", file.display());
+
+    let execute = format!("{reassign} --execute --throttle 10000000");
+    expect(&cluster, &execute, &["Successfully started"]).await?;
+    let verify = format!("{reassign} --verify");
+    eventually("the move is complete", async || {
+        let output = tool(&cluster, &verify).await?;
+        ensure!(output.contains("moved-0 is completed"), "{output}");
+        Ok(())
+    })
+    .await?;
+    let elect = "LeaderElectionCommand --election-type preferred --topic moved --partition 0";
+    expect(&cluster, elect, &["Successfully completed"]).await?;
+    let describe = "TopicCommand --describe --topic moved";
+    expect(&cluster, describe, &["Leader: 3 Replicas: 3,1"]).await
 }

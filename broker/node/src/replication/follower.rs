@@ -102,7 +102,8 @@ impl Follower {
         let keep = leaders_end.min(own_end).max(Offset::ZERO);
         if keep < log.committed() {
             tracing::warn!(
-                partition = %self.partition, leader = %self.leader, from = %keep, to = %log.committed(),
+                partition = %self.partition, leader = %self.leader,
+                from = %keep, to = %log.committed(),
                 "dropping committed records that the leader lacks, as after an unclean election"
             );
         }
@@ -142,7 +143,7 @@ impl Follower {
                 .append_as_follower(self.log, records, shared.now)
             {
                 if !std::mem::replace(&mut self.failing, true) {
-                    tracing::warn!(partition = %self.partition, %error, "cannot copy from the leader");
+                    tracing::warn!(partition = %self.partition, %error, "cannot copy records");
                 }
                 self.state = State::Resting(shared.now.moment + REST_AFTER_FAILED_APPEND);
                 return shared.sweep_soon(self.partition);
@@ -157,7 +158,7 @@ impl Follower {
         shared.store.set_removal_horizon(self.log, marks.horizon);
     }
 
-    /// Commits and deletes what the leader has, and acknowledges any change in what we have on disk.
+    /// Commits and deletes what the leader has, and acknowledges any change on our disk.
     pub(super) fn report(&mut self, shared: &mut Shared) {
         let State::Streaming(stream, reported) = self.state else {
             return;

@@ -13,8 +13,8 @@ const ALREADY_A_MEMBER: BrokerEpoch = BrokerEpoch(-1);
 /// Our wish to change the ISR at the current partition epoch.
 ///
 /// Nothing is ever rolled back, since a request that seems to have failed may yet apply. Instead we
-/// ask again, if need be for the ISR as it is: at most one request can succeed, and the new partition
-/// epoch voids the rest.
+/// ask again, if need be for the ISR as it is: at most one request can succeed, and the new
+/// partition epoch voids the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Proposal {
     None,
@@ -112,7 +112,7 @@ impl Leader {
         });
     }
 
-    /// The call that carried a proposal has ended. Had it succeeded, `update` would have come first.
+    /// The call that carried a proposal has ended. On success, `update` came first.
     pub(super) fn handle_proposal_ended(&mut self, made_at: PartitionEpoch, shared: &mut Shared) {
         if made_at == self.partition_epoch {
             self.proposal = Proposal::Unanswered;

@@ -370,7 +370,7 @@ impl Leader {
                 shared.charge(self.followers[position].urgency(), bytes);
             }
             Err(error) => {
-                tracing::warn!(%partition, follower = %node, %error, "could not read for a follower");
+                tracing::warn!(%partition, follower = %node, %error, "cannot feed a follower");
                 stream.feed = Feed::Resting(shared.now.moment + REST_AFTER_FAILED_READ);
                 return self.unsettle(shared);
             }

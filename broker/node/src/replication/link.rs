@@ -9,7 +9,7 @@ use super::message::{Follow, Message};
 
 /// The most bytes that a peer has been sent and has not yet taken in.
 const WINDOW: u64 = 8 << 20;
-/// Replicas that no write waits for get only this much of the window, so they yield to live traffic.
+/// Replicas that no write waits for get only this much of the window, to yield to live traffic.
 const CATCH_UP_WINDOW: u64 = 2 << 20;
 const CREDIT_STEP: u64 = 512 << 10;
 /// A frame is handled only once it is whole, so a long one would delay its first message.

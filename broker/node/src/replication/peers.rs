@@ -100,8 +100,8 @@ impl Replicas {
         }
     }
 
-    /// A follower asks once an epoch, so a request from the future is kept. One from the past can be
-    /// dropped: its sender will ask again when it hears what we have.
+    /// A follower asks once an epoch, so a request from the future is kept. One from the past can
+    /// be dropped: its sender will ask again when it hears what we have.
     fn handle_follow(&mut self, from: NodeId, follow: Follow) {
         if follow.seen > self.shared.seen || !self.is_registered() {
             if let Some(link) = self.shared.links.get_mut(&from) {

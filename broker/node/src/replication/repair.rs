@@ -46,7 +46,7 @@ impl Replicas {
             };
             let damage = self.shared.store.log(replica.log).corrupt_at();
             if let Some(offset) = damage.filter(|_| accepted.contains(&partition)) {
-                tracing::warn!(%partition, from = %offset, "copying a damaged log again from its leader");
+                tracing::warn!(%partition, from = %offset, "copying a damaged log again");
                 follower.cut(offset, &mut self.shared);
             }
             follower.follow(&mut self.shared);

@@ -60,7 +60,7 @@ impl Replicas {
         if replica.epoch != state.leader_epoch {
             let before = std::mem::replace(&mut replica.role, Role::Idle);
             replica.epoch = state.leader_epoch;
-            tracing::debug!(%partition, leader = ?state.leader, epoch = %replica.epoch, "new epoch");
+            tracing::debug!(%partition, ?state.leader, %replica.epoch, "new epoch");
             replica.role = match state.leader {
                 Some(leader) if leader == shared.me => {
                     Role::Leader(Box::new(Leader::new(partition, replica.log, state, shared)))

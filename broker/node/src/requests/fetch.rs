@@ -30,7 +30,7 @@ pub(super) struct Poll {
     missing: usize,
     /// How many more bytes the reply may hold, less what reads under way may bring.
     room: usize,
-    /// Nothing has been read yet, so a batch over the limits may be. Else it would block its reader.
+    /// Nothing has been read yet, so a batch over the limits may be, or it would block for good.
     may_exceed: bool,
     /// Answer as soon as no read is under way.
     is_due: bool,

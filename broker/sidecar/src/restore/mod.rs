@@ -135,8 +135,8 @@ impl Restore {
 
     async fn create_topics(&self, point: &Point) -> Result<()> {
         let mut client = self.cluster.client();
-        let present = client.metadata(None).await?.topics.into_iter();
-        let present: BTreeMap<_, _> = present
+        let present = patiently(async || Ok(client.metadata(None).await?)).await?;
+        let present: BTreeMap<_, _> = (present.topics.into_iter())
             .filter_map(|it| Some((it.name?.to_string(), it.partitions.len())))
             .collect();
         let clash = point
