@@ -115,7 +115,7 @@ impl Node {
             replicas: Replicas::new(config.id, store, now),
             clients: Clients::new(RequestMetrics::new(&config.metrics)),
             requests: Requests::new(config.seed),
-            security: Security::new(config.seed),
+            security: Security::new(config.seed, &config.settings),
             coordination: Coordination::new(&config),
             calls: FxHashMap::default(),
             last_call: CallId(0),
@@ -212,7 +212,7 @@ impl Node {
 
     pub fn handle_control(&mut self, now: Now, message: ToNode) {
         if self.enter(now) {
-            self.end_revoked_sessions(&message);
+            self.follow_access(&message);
             self.apply_control(message);
         }
     }

@@ -1,7 +1,6 @@
 //! Kafka's ACL model: nothing is allowed unless a rule allows it and none denies it.
 
 use std::net::IpAddr;
-use std::ops::Bound;
 
 use ottla_metadata::Image;
 use ottla_metadata::access::{
@@ -10,10 +9,10 @@ use ottla_metadata::access::{
 use ottla_wire::{ErrorCode, TopicId};
 use uuid::Uuid;
 
-use crate::Audit;
+use crate::names::{self, WILDCARD};
+use crate::{Audit, Protected};
 
 const EVERYONE: &str = "User:*";
-const WILDCARD: &str = "*";
 
 /// An authenticated client that is not a super user.
 #[derive(Clone, Copy)]
@@ -24,6 +23,8 @@ pub struct Caller<'a> {
     pub host: IpAddr,
     /// Whether asking for a missing topic creates it.
     pub auto_creates: bool,
+    /// If there is one, whatever it does not cover is open to every user.
+    pub protected: Option<&'a Protected>,
     pub audit: &'a Audit,
 }
 
@@ -40,7 +41,7 @@ impl<'a> Caller<'a> {
                 Permission::Allow => is_allowed |= implies(rule.operation, operation),
             }
         }
-        is_allowed
+        is_allowed || self.protected.is_some_and(|it| !it.covers(resource, name))
     }
 
     /// Logs a denial, and gives the error that the client is to see.
@@ -110,14 +111,14 @@ impl<'a> Caller<'a> {
     /// Whether there can be a topic that it may write.
     pub(crate) fn may_write_some_topic(&self) -> bool {
         let writes = |name: &str| self.may(Operation::Write, ResourceType::Topic, name);
-        let names = |pattern| {
-            self.tables(ResourceType::Topic, pattern)
-                .flat_map(|it| it.keys())
-        };
         // No rule names this one in full, so it stands for all that the prefix covers.
-        let under = |prefix: &String| writes(&format!("{prefix}\0"));
-        names(PatternType::Literal).any(|name| writes(name))
-            || names(PatternType::Prefixed).any(under)
+        let under = |prefix: &str| writes(&format!("{prefix}\0"));
+        let mut tables = self.tables(ResourceType::Topic).into_iter();
+        under("")
+            || tables.any(|[literal, prefixed]| {
+                literal.is_some_and(|it| it.keys().any(|name| writes(name)))
+                    || prefixed.is_some_and(|it| it.keys().any(|prefix| under(prefix)))
+            })
     }
 
     /// What it may do with a resource, as a bit for the code of each operation.
@@ -139,21 +140,19 @@ impl<'a> Caller<'a> {
         rule.host == WILDCARD || rule.host.parse().is_ok_and(is_ours)
     }
 
-    fn tables(
-        &self,
-        resource: ResourceType,
-        pattern: PatternType,
-    ) -> impl Iterator<Item = &'a RulesByName> + use<'a> {
+    /// The rules of this principal and of everyone, each as those by name and those by prefix.
+    fn tables(&self, resource: ResourceType) -> [[Option<&'a RulesByName>; 2]; 2] {
         let access = self.image.access();
-        let principals = [self.principal, EVERYONE].into_iter();
-        principals.filter_map(move |principal| access.rules(principal, (resource, pattern)))
+        [self.principal, EVERYONE].map(|principal| {
+            [PatternType::Literal, PatternType::Prefixed]
+                .map(|pattern| access.rules(principal, (resource, pattern)))
+        })
     }
 
     fn rules(&self, resource: ResourceType, name: &str) -> impl Iterator<Item = &'a Rule> {
-        let literal = (self.tables(resource, PatternType::Literal))
-            .flat_map(move |table| [table.get(name), table.get(WILDCARD)]);
-        let prefixed = self.tables(resource, PatternType::Prefixed);
-        (literal.flatten().flatten()).chain(prefixed.flat_map(move |it| prefixes(it, name)))
+        let tables = self.tables(resource).into_iter();
+        (tables.flat_map(move |[literal, prefixed]| names::matching(literal, prefixed, name)))
+            .flatten()
     }
 }
 
@@ -164,24 +163,4 @@ fn implies(allowed: Operation, wanted: Operation) -> bool {
             (allowed, wanted),
             (All, _) | (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         )
-}
-
-/// The rules of every key that `name` starts with, without looking at most of the others.
-fn prefixes<'a>(table: &'a RulesByName, name: &str) -> impl Iterator<Item = &'a Rule> {
-    let mut bound = Bound::Included(name);
-    let matching = std::iter::from_fn(move || {
-        loop {
-            let (key, rules) = table
-                .range::<str, _>((Bound::Unbounded, bound))
-                .next_back()?;
-            let shared = key.bytes().zip(name.bytes()).take_while(|(a, b)| a == b);
-            let shared = &name[..name.floor_char_boundary(shared.count())];
-            if shared.len() == key.len() {
-                bound = Bound::Excluded(shared);
-                return Some(rules);
-            }
-            bound = Bound::Included(shared);
-        }
-    });
-    matching.flatten()
 }

@@ -9,6 +9,8 @@
 mod audit;
 mod caller;
 mod guard;
+mod names;
+mod protected;
 mod quota;
 mod sasl;
 pub mod scram;
@@ -18,5 +20,6 @@ mod tests;
 pub use audit::Audit;
 pub use caller::Caller;
 pub use guard::{Amendment, GuardError, Verdict, guard, is_guarded};
+pub use protected::Protected;
 pub use quota::{Allowance, Direction, Meters};
 pub use sasl::{Authenticator, Sasl, SaslError, Step};

@@ -14,7 +14,9 @@ use ottla_metadata::{Image, Record};
 use ottla_wire::Moment;
 
 use crate::scram::{self, Client, Hello};
-use crate::{Allowance, Audit, Authenticator, Caller, Direction, Meters, Sasl, SaslError};
+use crate::{
+    Allowance, Audit, Authenticator, Caller, Direction, Meters, Protected, Sasl, SaslError,
+};
 
 const HASH: ScramHash = ScramHash::Sha256;
 
@@ -52,6 +54,7 @@ fn ask<T>(image: &Image, question: impl FnOnce(Caller<'_>) -> T) -> T {
         principal: "User:shop",
         host: [10, 0, 0, 1].into(),
         auto_creates: false,
+        protected: None,
         audit: &Audit::default(),
     })
 }
@@ -67,6 +70,38 @@ fn nothing_is_allowed_without_a_rule_and_a_denial_outranks_any_allowance() {
     assert!(may(&image, Write, "orders") && may(&image, Read, "payments"));
     assert!(!may(&image, Write, "payments"));
     assert!(ask(&image, |caller| caller.group(Read, "orders").is_err()));
+}
+
+#[test]
+fn what_no_acl_speaks_of_can_be_left_open_until_one_does() {
+    let theirs = |pattern, name| acl("User:other", "*", (Allow, Read, pattern, name));
+    let mut image = Image::default();
+    image.apply(&theirs(Literal, "a"));
+    let mut protected = Protected::of(image.access());
+    let open = |protected: &Protected| {
+        ask(&image, |caller| {
+            let protected = Some(protected);
+            let caller = Caller {
+                protected,
+                ..caller
+            };
+            let writes = ["a", "bc", "d"].map(|name| caller.topic(Write, name).is_ok());
+            (writes, caller.may_write_some_topic())
+        })
+    };
+    assert_eq!(open(&protected), ([false, true, true], true));
+    for (record, expected) in [
+        (theirs(Prefixed, "b"), ([false, false, true], true)),
+        (theirs(Literal, "*"), ([false; 3], false)),
+    ] {
+        let Record::Access(AccessChange::AddAcl(acl)) = record else {
+            unreachable!("it adds an ACL");
+        };
+        protected.apply(&AccessChange::AddAcl(acl.clone()));
+        assert_eq!(open(&protected), expected);
+        protected.apply(&AccessChange::RemoveAcl(acl));
+        assert_eq!(open(&protected), ([false, true, true], true));
+    }
 }
 
 #[test]

@@ -82,6 +82,9 @@ settings! {
 
         /// Principals that are allowed everything, separated by `;`.
         super_users: Option<String> = Setting::new("super.users", Kind::Text),
+        /// Whether every user may do anything with a resource that no ACL at all speaks of.
+        allow_everyone_if_no_acl_found: bool =
+            Setting::new("allow.everyone.if.no.acl.found", Kind::Boolean).or("false"),
         /// How long a SASL session lasts before the client must authenticate again; 0 for ever.
         connections_max_reauth: Duration =
             Setting::new("connections.max.reauth.ms", Kind::Long(0)).or("0"),

@@ -20,6 +20,7 @@ impl Node {
             principal: identity.principal.as_deref().unwrap_or_default(),
             host: self.clients.get(id)?.remote,
             auto_creates: self.settings.auto_create_topics,
+            protected: self.security.protected.as_ref(),
             audit: &self.security.audit,
         })
     }

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use ottla_metadata::access::AccessChange;
 use ottla_metadata::{Record, ToNode};
-use ottla_security::{Amendment, Audit, Authenticator, Meters, Sasl};
+use ottla_security::{Amendment, Audit, Authenticator, Meters, Protected, Sasl};
+use ottla_settings::BrokerSettings;
 use ottla_wire::api::{ApiKey, Header};
 use ottla_wire::{Moment, Payload};
 
@@ -41,6 +42,8 @@ pub(crate) struct Security {
     authenticator: Authenticator,
     audit: Audit,
     meters: Meters,
+    /// Kept only where the resources without an ACL are open.
+    protected: Option<Protected>,
     /// Connections that may not have logged in yet, each with its deadline.
     strangers: BTreeMap<IpAddr, Vec<(ConnId, Moment)>>,
     /// When to look at a connection again that has been made to wait.
@@ -75,11 +78,12 @@ struct Identity {
 }
 
 impl Security {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, settings: &BrokerSettings) -> Self {
         Self {
             authenticator: Authenticator::new(seed),
             audit: Audit::default(),
             meters: Meters::default(),
+            protected: (settings.allow_everyone_if_no_acl_found).then(Protected::default),
             strangers: BTreeMap::new(),
             alarms: BTreeSet::new(),
         }
@@ -244,18 +248,33 @@ impl Node {
         (self.security.authenticator).forget_deleted_users(self.image.access());
     }
 
-    /// Closes the connections of the users that this deletes, even if it also creates them again.
-    pub(crate) fn end_revoked_sessions(&mut self, message: &ToNode) {
+    /// Takes note of changes to users and ACLs.
+    pub(crate) fn follow_access(&mut self, message: &ToNode) {
         match message {
-            ToNode::Image(_, image) => self.end_sessions(|it| it.is_revoked(image.access())),
+            ToNode::Image(_, image) => {
+                if let Some(protected) = &mut self.security.protected {
+                    *protected = Protected::of(image.access());
+                }
+                self.end_sessions(|it| it.is_revoked(image.access()));
+            }
             ToNode::Records(_, records) => {
                 for record in records.iter() {
-                    if let Record::Access(AccessChange::Credential(user, hash, None)) = record {
-                        self.end_sessions(|it| it.rests_on(user, *hash));
+                    if let Record::Access(change) = record {
+                        self.follow_change(change);
                     }
                 }
             }
             _ => {}
+        }
+    }
+
+    /// A user that is deleted loses its connections, even if the next change creates it again.
+    fn follow_change(&mut self, change: &AccessChange) {
+        if let Some(protected) = &mut self.security.protected {
+            protected.apply(change);
+        }
+        if let AccessChange::Credential(user, hash, None) = change {
+            self.end_sessions(|it| it.rests_on(user, *hash));
         }
     }
 

@@ -61,6 +61,7 @@ impl Walk {
             principal: "User:nobody",
             host: [127, 0, 0, 1].into(),
             auto_creates: true,
+            protected: None,
             audit: &audit,
         };
         let header = Header {
