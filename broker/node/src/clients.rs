@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use ottla_wire::api::{ApiKey, Header};
+use ottla_wire::api::{ApiKey, Header, ReplyShape};
 use ottla_wire::{Moment, Payload};
 use rustc_hash::FxHashMap;
 
 use crate::Output;
-use crate::metrics::{ErrorPlace, RequestMetrics};
+use crate::metrics::RequestMetrics;
 use crate::security::Session;
 
 /// The most Produce requests of one connection that wait for their answers at once.
@@ -44,7 +44,7 @@ pub(crate) struct Connection {
 
 struct Slot {
     api: Option<ApiKey>,
-    error_place: Option<ErrorPlace>,
+    shape: Option<ReplyShape>,
     started: Moment,
     deadline: Option<Moment>,
     /// Empty for a request that gets no reply.
@@ -218,7 +218,7 @@ impl Clients {
         let sequence = connection.first_sequence + connection.slots.len() as u64;
         connection.slots.push_back(Slot {
             api: header.api(),
-            error_place: ErrorPlace::of(header),
+            shape: ReplyShape::of(header),
             started: now,
             deadline: None,
             answer: None,
@@ -273,8 +273,10 @@ impl Clients {
         let Some(slot) = connection.slot(request) else {
             return;
         };
-        if let Some((api, place)) = slot.api.zip(slot.error_place) {
-            self.metrics.count_error(api, place.read(&answer));
+        if let Some((api, shape)) = slot.api.zip(slot.shape) {
+            for error in shape.errors(&answer) {
+                self.metrics.count_error(api, Some(error));
+            }
         }
         slot.answer = Some(answer);
         if let Some(deadline) = slot.deadline.take() {

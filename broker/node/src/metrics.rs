@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ottla_wire::api::{ApiKey, Header};
-use ottla_wire::{Chunk, ErrorCode, Payload};
+use ottla_wire::ErrorCode;
+use ottla_wire::api::ApiKey;
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
@@ -50,7 +50,7 @@ impl RequestMetrics {
         let connections = IntGauge::new("ottla_client_connections", "Open client connections.");
         let errors = Opts::new(
             "ottla_request_errors_total",
-            "Errors that clients were sent: one a partition, for calls that name partitions.",
+            "Errors that clients were sent: one for each partition or other item that failed.",
         );
         let dropped = IntCounter::new(
             "ottla_client_connections_dropped_total",
@@ -94,36 +94,6 @@ impl RequestMetrics {
 
     pub fn set_connections(&self, count: usize) {
         self.connections.set(count as i64);
-    }
-}
-
-/// Where the frame that answers a request has its one error code, for the calls that have just one.
-#[derive(Clone, Copy)]
-pub(crate) struct ErrorPlace(u8);
-
-impl ErrorPlace {
-    pub fn of(request: &Header) -> Option<Self> {
-        let (api, version) = (request.api()?, request.version);
-        let follows_throttle_time = match api {
-            ApiKey::JoinGroup => version >= 2,
-            ApiKey::Heartbeat | ApiKey::LeaveGroup | ApiKey::SyncGroup => version >= 1,
-            ApiKey::AddOffsetsToTxn
-            | ApiKey::ConsumerGroupHeartbeat
-            | ApiKey::EndTxn
-            | ApiKey::InitProducerId => true,
-            ApiKey::SaslAuthenticate if version >= 1 => false,
-            _ => return None,
-        };
-        let header = 8 + u8::from(api.response_header_version(version) > 0);
-        Some(Self(header + 4 * u8::from(follows_throttle_time)))
-    }
-
-    pub fn read(self, frame: &Payload) -> Option<ErrorCode> {
-        let Chunk::Bytes(start) = frame.chunks().first()? else {
-            return None;
-        };
-        let code = start.get(self.0.into()..)?.first_chunk()?;
-        ErrorCode::try_from_code(i16::from_be_bytes(*code))
     }
 }
 
@@ -177,43 +147,5 @@ impl TopicMetrics {
             // It fails only if the series is gone already.
             let _ = counter.remove_label_values(&[topic]);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use kafka_protocol::messages::*;
-    use kafka_protocol::protocol::{Encodable, Message};
-    use ottla_wire::api;
-
-    use super::*;
-
-    fn check<R: Encodable + Message>(api: ApiKey, with_code: impl Fn(i16) -> R) {
-        for version in R::VERSIONS.min..=R::VERSIONS.max {
-            let request = Header {
-                key: api as i16,
-                version,
-                correlation_id: -1,
-                client_id: Default::default(),
-            };
-            for error in [None, Some(ErrorCode::NotCoordinator)] {
-                let reply = api::reply(&request, &with_code(error.map_or(0, |it| it.code())));
-                let found = ErrorPlace::of(&request).unwrap().read(&reply.unwrap());
-                assert_eq!(found, error, "{api:?} {version}");
-            }
-        }
-    }
-
-    #[test]
-    fn an_error_is_found_in_an_encoded_reply_at_every_version() {
-        macro_rules! check {
-            ($($api:ident $reply:ident),*) => {
-                $(check(ApiKey::$api, |code| $reply::default().with_error_code(code));)*
-            };
-        }
-        check!(JoinGroup JoinGroupResponse, SyncGroup SyncGroupResponse, EndTxn EndTxnResponse);
-        check!(Heartbeat HeartbeatResponse, LeaveGroup LeaveGroupResponse);
-        check!(AddOffsetsToTxn AddOffsetsToTxnResponse, InitProducerId InitProducerIdResponse);
-        check!(ConsumerGroupHeartbeat ConsumerGroupHeartbeatResponse);
     }
 }

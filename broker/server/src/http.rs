@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::driver::Input;
@@ -56,10 +56,11 @@ impl Observer {
 }
 
 pub(crate) async fn serve(mut door: Door, observer: Observer) {
+    let turn = Arc::new(Mutex::new(()));
     let routes = Router::new()
         .route("/livez", get("ok\n"))
         .route("/readyz", get(ready))
-        .route("/metrics", get(metrics));
+        .route("/metrics", get(move |state| metrics(state, turn.clone())));
     let service = TowerToHyperService::new(routes.with_state(observer));
     let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
@@ -85,10 +86,14 @@ async fn ready(State(observer): State<Observer>) -> impl IntoResponse {
     }
 }
 
-async fn metrics(State(observer): State<Observer>) -> impl IntoResponse {
+/// Scrapes take turns, so that any number of callers cost one thread, and put one census at a time
+/// between two heartbeats.
+async fn metrics(State(observer): State<Observer>, turn: Arc<Mutex<()>>) -> impl IntoResponse {
+    let turn = turn.lock_owned().await;
     let census = observer.ask(Input::Census).await.unwrap_or_default();
     // With many topics this takes long enough to delay heartbeats.
     let text = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
         let mut families = census.families()?;
         families.extend(gauges::certificates(&observer.config)?);
         families.extend(observer.registry.gather());

@@ -1,9 +1,12 @@
 //! Consumer lag and open transactions. Each is reported by its coordinator alone.
 
-use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ottla_coordinator::Lag;
 use ottla_wire::Moment;
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, GaugeVec, IntGauge, IntGaugeVec, Opts, Registry};
 
 use crate::Node;
@@ -18,25 +21,13 @@ const MAX_SERIES: usize = 10_000;
 pub(super) struct Gauges {
     pub due: Moment,
     is_surveying: bool,
-    lag_records: IntGaugeVec,
-    lag_seconds: GaugeVec,
-    /// The labels that the two have now.
-    series: BTreeSet<[String; 2]>,
+    lags: Lags,
     open_transactions: IntGauge,
     oldest_transaction: Gauge,
 }
 
 impl Gauges {
     pub fn new(registry: &Registry) -> Self {
-        let labels = &["group", "topic"];
-        let records = Opts::new(
-            "ottla_consumer_group_lag_records",
-            "Records after the group's committed offsets, over all partitions of the topic.",
-        );
-        let seconds = Opts::new(
-            "ottla_consumer_group_lag_seconds",
-            "For how long this broker has known of the oldest record that the group has not read.",
-        );
         let open = IntGauge::new(
             "ottla_transactions_open",
             "Transactions that have not completed.",
@@ -48,12 +39,73 @@ impl Gauges {
         Self {
             due: Moment::default(),
             is_surveying: false,
-            lag_records: register(registry, IntGaugeVec::new(records, labels)),
-            lag_seconds: register(registry, GaugeVec::new(seconds, labels)),
-            series: BTreeSet::new(),
+            lags: register(registry, Lags::new()),
             open_transactions: register(registry, open),
             oldest_transaction: register(registry, oldest),
         }
+    }
+}
+
+/// Lags by group and topic.
+type Snapshot = Arc<[([Arc<str>; 2], Lag)]>;
+
+/// The node only swaps in a snapshot. Series are made of it on the thread that serves a scrape, so
+/// that neither the work nor a lock that is held for it delays a client.
+#[derive(Clone)]
+struct Lags {
+    latest: Arc<Mutex<Snapshot>>,
+    descriptions: Vec<Desc>,
+}
+
+impl Lags {
+    fn new() -> prometheus::Result<Self> {
+        let (records, seconds) = Self::empty_gauges()?;
+        let descriptions = records.desc().into_iter().chain(seconds.desc());
+        Ok(Self {
+            latest: Arc::default(),
+            descriptions: descriptions.cloned().collect(),
+        })
+    }
+
+    fn empty_gauges() -> prometheus::Result<(IntGaugeVec, GaugeVec)> {
+        let labels = &["group", "topic"];
+        let records = Opts::new(
+            "ottla_consumer_group_lag_records",
+            "Records after the group's committed offsets, over all partitions of the topic.",
+        );
+        let seconds = Opts::new(
+            "ottla_consumer_group_lag_seconds",
+            "For how long this broker has known of the oldest record that the group has not read.",
+        );
+        Ok((
+            IntGaugeVec::new(records, labels)?,
+            GaugeVec::new(seconds, labels)?,
+        ))
+    }
+
+    fn replace(&self, snapshot: Snapshot) {
+        *self.latest.lock().expect("no holder panics") = snapshot;
+    }
+}
+
+impl Collector for Lags {
+    fn desc(&self) -> Vec<&Desc> {
+        self.descriptions.iter().collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let snapshot = self.latest.lock().expect("no holder panics").clone();
+        let (records, seconds) = Self::empty_gauges().expect("they were valid when registered");
+        for ([group, topic], lag) in snapshot.iter() {
+            let labels = [&**group, &**topic];
+            records.with_label_values(&labels).set(lag.records);
+            seconds
+                .with_label_values(&labels)
+                .set(lag.age.as_secs_f64());
+        }
+        let mut families = records.collect();
+        families.extend(seconds.collect());
+        families
     }
 }
 
@@ -75,37 +127,17 @@ impl Node {
         }
     }
 
-    fn publish_lags(&mut self) {
-        let gauges = &mut self.coordination.gauges;
-        let mut lags: Vec<_> = self
-            .coordination
-            .coordinators
-            .lags(self.now.moment)
-            .into_iter()
-            .collect();
-        lags.sort_by_key(|(_, lag)| -lag.records);
-        let mut stale = std::mem::take(&mut gauges.series);
-        for ((group, topic), lag) in lags.into_iter().take(MAX_SERIES) {
-            let Some(topic) = self.image.topic(topic) else {
-                continue;
-            };
-            let labels = [group.to_owned(), topic.name.to_string()];
-            gauges
-                .lag_records
-                .with_label_values(&labels)
-                .set(lag.records);
-            gauges
-                .lag_seconds
-                .with_label_values(&labels)
-                .set(lag.age.as_secs_f64());
-            stale.remove(&labels);
-            gauges.series.insert(labels);
+    fn publish_lags(&self) {
+        let lags = self.coordination.coordinators.lags(self.now.moment);
+        let mut lags = Vec::from_iter(lags);
+        if lags.len() > MAX_SERIES {
+            lags.select_nth_unstable_by_key(MAX_SERIES, |(_, lag)| -lag.records);
+            lags.truncate(MAX_SERIES);
         }
-        for labels in stale {
-            // They fail only for labels that are gone already.
-            let _ = gauges.lag_records.remove_label_values(&labels);
-            let _ = gauges.lag_seconds.remove_label_values(&labels);
-        }
+        let named = lags.into_iter().filter_map(|((group, topic), lag)| {
+            Some(([group.into(), self.image.topic(topic)?.name.clone()], lag))
+        });
+        self.coordination.gauges.lags.replace(named.collect());
     }
 
     fn publish_transactions(&self) {

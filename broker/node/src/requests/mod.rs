@@ -217,6 +217,22 @@ fn error_code<T>(result: &Result<T, ottla_wire::ErrorCode>) -> i16 {
 
 #[cfg(test)]
 mod tests {
+    use ottla_wire::api::{ApiKey, Header, ReplyShape};
+
+    #[test]
+    fn every_call_that_is_served_has_its_errors_counted() {
+        for (key, _) in super::served() {
+            let header = Header {
+                key: key as i16,
+                version: 0,
+                correlation_id: 0,
+                client_id: Default::default(),
+            };
+            let counts_its_own = matches!(key, ApiKey::Produce | ApiKey::Fetch);
+            assert_ne!(ReplyShape::of(&header).is_some(), counts_its_own, "{key:?}");
+        }
+    }
+
     #[test]
     fn every_call_that_is_served_has_a_rule_for_who_may_make_it() {
         for (key, _) in super::served() {

@@ -2,6 +2,7 @@
 //!
 //! A frame that comes in has lost its length prefix. A frame that goes out has one.
 
+mod errors;
 mod header;
 mod metered;
 
@@ -12,6 +13,7 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsResponse, InitProducerIdRequest, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, Message, Request};
 
+pub use errors::ReplyShape;
 pub use header::Header;
 pub use kafka_protocol::messages::ApiKey;
 
