@@ -38,16 +38,27 @@ struct Flags {
     /// What to log, such as "debug" or "info,ottla_operator=debug".
     #[arg(long, value_name = "FILTER", env = "RUST_LOG", default_value = "info")]
     log: String,
+    /// How to write the log, on standard error.
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let flags = Flags::parse();
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_new(&flags.log).context("--log is not a filter")?)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+        .with_writer(std::io::stderr);
+    match flags.log_format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
     let mut terminate = signal(SignalKind::terminate())?;
     let metrics = Arc::new(Metrics::new()?);
     let listener = TcpListener::bind(flags.http_listen).await;
@@ -70,9 +81,13 @@ async fn main() -> Result<()> {
         domain: flags.cluster_domain,
     };
 
+    let work = async {
+        metrics.note_leading();
+        ottla_operator::run(kube, site, metrics.clone()).await
+    };
     let result = tokio::select! {
         result = axum::serve(listener, routes(metrics.clone())) => result.map_err(Into::into),
-        result = while_leading(leads, ottla_operator::run(kube, site, metrics)) => result,
+        result = while_leading(leads, work) => result,
         _ = terminate.recv() => Ok(()),
         result = tokio::signal::ctrl_c() => result.map_err(Into::into),
     };

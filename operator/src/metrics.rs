@@ -3,24 +3,37 @@
 use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
+use prometheus::core::Collector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
+
+const KINDS: [&str; 3] = ["KafkaCluster", "KafkaUser", "Topic"];
 
 pub struct Metrics {
     registry: Registry,
+    is_leader: IntGauge,
     reconciles: IntCounterVec,
     duration: HistogramVec,
     last_success: IntGaugeVec,
     writes: IntCounterVec,
 }
 
+fn registered<C>(registry: &Registry, collector: C) -> prometheus::Result<C>
+where
+    C: Collector + Clone + 'static,
+{
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let opts = |name, help| Opts::new(name, help).namespace("ottla_operator");
+        let is_leader = opts("is_leader", "Whether this replica does the work.");
         let reconciles = opts(
             "reconciles_total",
-            "Passes over a cluster or a batch of topics.",
+            "Passes over a cluster, a user or a batch of topics.",
         );
         let duration = opts("reconcile_duration_seconds", "How long a pass took.");
         let last_success = opts(
@@ -31,26 +44,27 @@ impl Metrics {
             "api_writes_total",
             "Writes to the API server, leader election aside.",
         );
-        let metrics = Self {
-            registry: Registry::new(),
-            reconciles: IntCounterVec::new(reconciles, &["kind", "result"])?,
-            duration: HistogramVec::new(HistogramOpts::from(duration), &["kind"])?,
-            last_success: IntGaugeVec::new(last_success, &["kind"])?,
-            writes: IntCounterVec::new(writes, &["kind"])?,
-        };
-        metrics
-            .registry
-            .register(Box::new(metrics.reconciles.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.duration.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.last_success.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.writes.clone()))?;
-        Ok(metrics)
+        let (registry, kind) = (Registry::new(), &["kind"]);
+        let reconciles = IntCounterVec::new(reconciles, &["kind", "result"])?;
+        // A counter that first appears at 1 shows no increase.
+        for kind in KINDS {
+            reconciles.with_label_values(&[kind, "success"]);
+            reconciles.with_label_values(&[kind, "error"]);
+        }
+        let duration = HistogramVec::new(HistogramOpts::from(duration), kind)?;
+        Ok(Self {
+            is_leader: registered(&registry, IntGauge::with_opts(is_leader)?)?,
+            reconciles: registered(&registry, reconciles)?,
+            duration: registered(&registry, duration)?,
+            last_success: registered(&registry, IntGaugeVec::new(last_success, kind)?)?,
+            writes: registered(&registry, IntCounterVec::new(writes, kind)?)?,
+            registry,
+        })
+    }
+
+    /// A replica leads until it exits.
+    pub fn note_leading(&self) {
+        self.is_leader.set(1);
     }
 
     pub fn render(&self) -> String {

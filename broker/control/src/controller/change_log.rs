@@ -77,15 +77,19 @@ impl ChangeLog {
         tally.offline += usize::from(offline);
         tally.unclean += usize::from(unclean);
 
-        let change = Difference(old, new);
+        let change = format_args!(
+            "{}, because {}",
+            Difference(old, new),
+            Reason(cause, old, new)
+        );
         if unclean && tally.unclean <= LINES {
-            tracing::warn!("{topic}-{index} may have lost records: {change}, because {cause}");
+            tracing::warn!(topic, partition = index, "records may be lost: {change}");
         } else if offline && tally.offline <= LINES {
-            tracing::warn!("{topic}-{index} is offline: {change}, because {cause}");
+            tracing::warn!(topic, partition = index, "offline: {change}");
         } else if tally.partitions <= LINES {
-            tracing::info!("{topic}-{index}: {change}, because {cause}");
+            tracing::info!(topic, partition = index, "{change}");
         } else {
-            tracing::debug!("{topic}-{index}: {change}, because {cause}");
+            tracing::debug!(topic, partition = index, "{change}");
         }
     }
 
@@ -99,6 +103,24 @@ impl ChangeLog {
                 "{} partitions changed because {cause}",
                 tally.partitions
             );
+        }
+    }
+}
+
+/// A cause, with what a leader's request says about its followers.
+struct Reason<'a>(Cause, &'a Partition, &'a Partition);
+
+impl fmt::Display for Reason<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let &Self(cause, old, new) = self;
+        let missing = |from: &Partition, other: &Partition| {
+            let mut nodes = other.isr.iter().copied();
+            nodes.find(|node| !from.isr.contains(node))
+        };
+        match (cause, missing(old, new), missing(new, old)) {
+            (Cause::LeaderAsked(_), Some(node), _) => write!(f, "node {node} caught up"),
+            (Cause::LeaderAsked(_), _, Some(node)) => write!(f, "node {node} fell behind"),
+            _ => cause.fmt(f),
         }
     }
 }
