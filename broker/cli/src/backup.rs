@@ -8,6 +8,7 @@ use ottla_sidecar::{Archive, Backup, Keys, Location, Point, PointName, Restore, 
 
 use crate::BadUsage;
 use crate::connect::Connect;
+use crate::logs;
 use crate::report::{Report, Row, row};
 use crate::terminal::progress;
 
@@ -20,7 +21,8 @@ pub struct Store {
     endpoint: Option<String>,
     #[arg(long, global = true, env = "AWS_REGION", default_value = "us-east-1")]
     region: String,
-    /// A folder with the files AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, in place of variables
+    /// A folder with the files AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, in place of variables,
+    /// and with ca.crt if the store has a private CA
     #[arg(long, global = true, value_name = "DIR")]
     credentials_dir: Option<PathBuf>,
     /// Certificates to trust beside the public ones, in PEM
@@ -48,7 +50,13 @@ impl Store {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "An ARCHIVE is s3://BUCKET/PREFIX, or a folder that exists.")]
+#[command(after_help = "\
+An ARCHIVE is s3://BUCKET/PREFIX, or a folder that exists.
+
+Examples:
+  ottla backup create /mnt/backups/demo
+  ottla backup verify s3://bucket/demo --endpoint http://store:8333
+  ottla backup restore s3://bucket/demo --point 2027-01-02T10:00:00Z")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
@@ -112,6 +120,8 @@ impl Args {
             store,
             connect,
         } = self;
+        // It says what it waits for, when the cluster or the store is away.
+        logs::start(logs::Format::Text, "warn")?;
         let objects = |done, total| progress(done, total, "objects");
         let report = match command {
             Command::Create { archive } => {

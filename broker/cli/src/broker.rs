@@ -90,6 +90,7 @@ pub struct Args {
     stop_grace: u32,
     /// How to write the log, on standard error; RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
+    #[arg(env = "OTTLA_LOG_FORMAT")]
     log_format: logs::Format,
 }
 

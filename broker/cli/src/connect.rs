@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use ottla_client::{Client, Error, Options};
 use ottla_server::Address;
 use ottla_sidecar::Cluster;
@@ -58,7 +59,7 @@ impl Connect {
     pub fn cluster(&self) -> Result<Cluster, BadUsage> {
         let bad = |what: String| move |error| BadUsage(format!("{what}: {error:#}"));
         let (mut addresses, options) = match (&self.command_config, &self.peer) {
-            (Some(path), _) => from_properties(path).map_err(bad(format!("{path:?}")))?,
+            (Some(path), _) => self.properties(path).map_err(bad(format!("{path:?}")))?,
             (None, Some(peer)) if self.bootstrap.is_empty() => {
                 let options = self.peer_options().map_err(bad("--peer-tls".to_owned()))?;
                 (vec![peer.clone()], options)
@@ -87,23 +88,22 @@ impl Connect {
             ..Options::default()
         })
     }
-}
 
-fn from_properties(path: &Path) -> anyhow::Result<(Vec<Address>, Options)> {
-    let file = Properties::read(path)?;
-    let addresses = file
-        .bootstrap()
-        .into_iter()
-        .flat_map(|list| list.split(','));
-    let options = Options {
-        tls: file.connector()?,
-        sasl: file.credentials()?,
-        ..Options::default()
-    };
-    Ok((
-        addresses.map(str::parse).collect::<Result<_, _>>()?,
-        options,
-    ))
+    fn properties(&self, path: &Path) -> anyhow::Result<(Vec<Address>, Options)> {
+        let file = Properties::read(path)?;
+        let options = Options {
+            tls: file.connector()?,
+            sasl: file.credentials()?,
+            ..Options::default()
+        };
+        let addresses = file.bootstrap()?;
+        // The file's login is not for whatever listens at the default address.
+        ensure!(
+            !addresses.is_empty() || !self.bootstrap.is_empty(),
+            "it lacks bootstrap.servers: add that, or give --bootstrap"
+        );
+        Ok((addresses, options))
+    }
 }
 
 /// Repeats a call that is safe to repeat, while it fails in a way that passes.

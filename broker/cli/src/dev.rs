@@ -23,6 +23,10 @@ const MAX_BROKERS: u16 = 9;
 const MAX_SEEDS: u16 = 3;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ottla dev
+  ottla dev --brokers 1 --port 19092 --data-dir /tmp/scratch --set num.partitions=4")]
 pub struct Args {
     /// How many brokers [default: as many as the directory holds, or 3]
     #[arg(long, value_name = "N", value_parser = 1..=i64::from(MAX_BROKERS))]

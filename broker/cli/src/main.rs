@@ -81,6 +81,9 @@ enum Command {
     /// Create, list, verify and restore backups
     Backup(backup::Args),
     /// Print a completion script for a shell
+    #[command(after_help = "\
+Example:
+  ottla completions bash > ~/.local/share/bash-completion/completions/ottla")]
     Completions { shell: clap_complete::Shell },
 }
 
@@ -155,5 +158,23 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         Command::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_examples_and_each_of_them_parses() {
+        for command in Command::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string);
+            let help = help.unwrap_or_default().replace("\\\n", " ");
+            let lines = help.lines().filter(|line| line.starts_with("  "));
+            let examples: Vec<_> = lines
+                .flat_map(|line| line.split(['|', '<', '>']).map(str::trim))
+                .filter(|part| part.starts_with("ottla "))
+                .collect();
+            assert!(!examples.is_empty(), "{} has none", command.get_name());
+            for example in examples {
+                let parsed = Command::try_parse_from(example.split_whitespace());
+                assert_eq!(parsed.err().map(|it| it.to_string()), None, "{example}");
+            }
+        }
     }
 }

@@ -81,7 +81,8 @@ impl Args {
             (line.len() as u64) < MAX_LINE_BYTES,
             "the next line is 100 MiB or longer"
         );
-        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        let unended = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n"));
+        let line = unended.unwrap_or(line);
         let Some(separator) = &self.key_separator else {
             return Ok((None, line));
         };

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use java_properties::PropertiesIter;
 use ottla_client::{Credentials, Mechanism};
+use ottla_server::Address;
 use ottla_tls::{Connector, Identity};
 use regex::Regex;
 
@@ -32,8 +33,11 @@ impl Properties {
         values.find(|value| !value.is_empty()).map(String::as_str)
     }
 
-    pub fn bootstrap(&self) -> Option<&str> {
-        self.get(&["bootstrap.servers"])
+    pub fn bootstrap(&self) -> Result<Vec<Address>> {
+        let list = self.get(&["bootstrap.servers"]).unwrap_or_default();
+        let addresses = list.split(',').map(str::trim).filter(|it| !it.is_empty());
+        let addresses: Result<_, _> = addresses.map(str::parse).collect();
+        addresses.context("bootstrap.servers")
     }
 
     /// Whether to use SASL, and whether to use TLS.

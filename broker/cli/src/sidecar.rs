@@ -16,7 +16,11 @@ use crate::signals::Signals;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Run one beside each broker. They agree among themselves which makes each restore point.")]
+Run one beside each broker. They agree among themselves which makes each restore point.
+
+Examples:
+  ottla sidecar --data-dir data/1
+  ottla sidecar --data-dir data/1 --backup-url s3://bucket/demo --backup-interval 1m")]
 pub struct Args {
     /// The broker's data directory
     #[arg(long, value_name = "DIR")]
@@ -50,7 +54,12 @@ pub struct Args {
     /// How long restore points are kept; the latest always is
     #[arg(long, value_name = "TIME", value_parser = period, default_value = "7d")]
     backup_keep: Duration,
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        env = "OTTLA_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     log_format: logs::Format,
     #[command(flatten)]
     store: Store,

@@ -1,7 +1,9 @@
 //! `ottla status`
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
+use ottla_client::Error;
 use ottla_metadata::ops::{NodeStatus, Status};
+use ottla_wire::ErrorCode;
 
 use crate::connect::Connect;
 use crate::report::{Report, Row, ids, row};
@@ -11,8 +13,15 @@ use crate::report::{Report, Row, ids, row};
 #[error("the cluster is not healthy")]
 pub struct Unhealthy;
 
+const NO_CONTROLLER: &str = "no controller answers: start a majority of the voters, and see \
+                             /readyz on each node for what it waits for";
+
 #[derive(clap::Args)]
-#[command(after_help = "It exits with 0 if the cluster is healthy, and with 3 if it is not.")]
+#[command(after_help = "\
+It exits with 0 if the cluster is healthy, with 3 if it is not, and with 1 if no broker answers.
+Examples:
+  ottla status
+  ottla status --bootstrap one.example:9092 --output json")]
 pub struct Args {
     #[command(flatten)]
     connect: Connect,
@@ -22,9 +31,15 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let mut client = self.connect.client()?;
         client.any().await?;
-        let no_controller = "a broker answers but the controller does not, so a majority of the \
-                             voters may be down (`/readyz` on each node says what it waits for)";
-        let status = client.status().await.context(no_controller)?;
+        let status = match client.status().await {
+            Err(error) if lacks_controller(&error) => {
+                Report::new(row![healthy: false])
+                    .table("problems", [row![problem: NO_CONTROLLER]])
+                    .print(self.connect.output)?;
+                bail!(Unhealthy);
+            }
+            status => status?,
+        };
         let problems = problems(&status);
         let counts = status.partitions;
         let fields = row![
@@ -52,6 +67,10 @@ impl Args {
         ensure!(problems.is_empty(), Unhealthy);
         Ok(())
     }
+}
+
+fn lacks_controller(error: &Error) -> bool {
+    matches!(error, Error::TimedOut { .. }) || error.code() == Some(ErrorCode::RequestTimedOut)
 }
 
 fn node(status: &Status, node: &NodeStatus) -> Row {

@@ -88,7 +88,8 @@ fn read_password() -> Result<String> {
     if !io::stdin().is_terminal() {
         io::stdin().read_line(&mut line)?;
     }
-    let password = line.trim_end_matches(['\r', '\n']);
+    let password = line.trim_start_matches('\u{feff}');
+    let password = password.trim_end_matches(['\r', '\n']);
     ensure!(
         !password.is_empty(),
         BadUsage("pipe the password to standard input".to_owned())

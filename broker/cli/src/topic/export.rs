@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use ottla_client::Client;
 use ottla_settings::Scope;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{all, overrides, replication_factor};
 use crate::report::Format;
@@ -52,10 +52,25 @@ impl Args {
             return Ok(writeln!(out, "{list:#}")?);
         }
         for item in items {
-            write!(out, "---\n{}", serde_yaml::to_string(&item)?)?;
+            writeln!(out, "---")?;
+            write_yaml(&mut out, &item, 0)?;
         }
         Ok(())
     }
+}
+
+/// Quotes every string. kubectl reads YAML 1.1, where a topic named `no` or `1_000` is not one,
+/// and serde_yaml would leave those bare.
+fn write_yaml(out: &mut impl Write, mapping: &Value, indent: usize) -> io::Result<()> {
+    for (key, value) in mapping.as_object().into_iter().flatten() {
+        if value.as_object().is_some_and(|fields| !fields.is_empty()) {
+            writeln!(out, "{:indent$}{key}:", "")?;
+            write_yaml(out, value, indent + 2)?;
+        } else {
+            writeln!(out, "{:indent$}{key}: {value}", "")?;
+        }
+    }
+    Ok(())
 }
 
 /// The topic's name if Kubernetes allows it, or else a likeness with a checksum to keep it apart.
