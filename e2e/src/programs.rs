@@ -52,21 +52,37 @@ pub fn build_ottla(profile: Profile) -> Result<PathBuf> {
     if env::var_os("OTTLA_BIN").is_some() {
         return ottla();
     }
+    Ok(build(profile, &["ottla"])?.join("ottla"))
+}
+
+/// Builds `packages`, and gives the folder that their programs are in.
+pub fn build(profile: Profile, packages: &[&str]) -> Result<PathBuf> {
     let (name, folder) = match profile {
         Profile::Debug => ("dev", "debug"),
         Profile::Release => ("release", "release"),
     };
     let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo
-        .args(["build", "--package", "ottla", "--profile", name])
-        .current_dir(sources());
-    ensure!(cargo.status()?.success(), "ottla did not build");
+    cargo.args(["build", "--profile", name]);
+    cargo.args(packages.iter().flat_map(|it| ["--package", it]));
+    // `cargo run` describes this package in the environment. Build scripts watch those variables,
+    // so a build that inherited them would redo the last one, and be redone by the next.
+    for (variable, _) in env::vars_os() {
+        let is_set_by_cargo = |prefix| variable.to_string_lossy().starts_with(prefix);
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"]
+            .into_iter()
+            .any(is_set_by_cargo)
+        {
+            cargo.env_remove(variable);
+        }
+    }
+    let status = cargo.current_dir(sources()).status()?;
+    ensure!(status.success(), "{} did not build", packages.join(" and "));
     let this = env::current_exe()?;
     let target = this
         .ancestors()
         .nth(2)
         .context("this program is not in a target folder")?;
-    Ok(target.join(folder).join("ottla"))
+    Ok(target.join(folder))
 }
 
 /// The folder of a part that `e2e/setup` knows, which is fetched or built on first use.

@@ -4,10 +4,10 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use ottla_e2e::kube::{Access, Kube, LAB_IMAGE, Lab};
-use ottla_e2e::programs::sources;
+use ottla_e2e::programs::{self, Profile};
 
 const RECORDS: u32 = 1000;
 
@@ -91,17 +91,7 @@ async fn start_lab(programs: Option<PathBuf>) -> Result<Lab> {
 
 fn build() -> Result<PathBuf> {
     println!("== Building the programs");
-    let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo
-        .args(["build", "--release"])
-        .current_dir(sources().join(".."));
-    ensure!(cargo.status()?.success(), "the programs did not build");
-    let this = env::current_exe()?;
-    let target = this
-        .ancestors()
-        .nth(2)
-        .context("this program is not in a target folder")?;
-    Ok(target.join("release"))
+    programs::build(Profile::Release, &["ottla", "ottla-operator"])
 }
 
 async fn exchange_records(kube: &Kube) -> Result<()> {
