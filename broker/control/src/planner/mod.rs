@@ -5,6 +5,7 @@
 //! racks, each topic's balance, and the cluster's. Bytes and leaders come after those.
 
 mod balance;
+mod bytes;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -16,19 +17,51 @@ use ottla_wire::{NodeId, PartitionId, TopicId};
 /// The bytes in each partition, where known.
 pub(crate) type Sizes = BTreeMap<PartitionId, u64>;
 
+/// It runs between two heartbeats, so each of its passes costs no more than replicas times brokers,
+/// and there is a limit to how many it makes.
 pub(crate) struct Planner<'a> {
-    image: &'a Image,
-    hosts: BTreeMap<NodeId, Host>,
+    /// In the order of their ids.
+    hosts: Vec<Host>,
+    /// The replicas on all hosts together.
+    hosted: i64,
     slots: Vec<Slot<'a>>,
-    /// How many replicas of each topic a broker has, and how many of them it leads.
-    shares: BTreeMap<(TopicId, NodeId), Share>,
+    spreads: Vec<Spread>,
 }
 
 /// A broker that may keep replicas and be given more.
 struct Host {
+    node: NodeId,
     rack: usize,
+    is_down: bool,
     total: Share,
     bytes: u64,
+}
+
+/// How one topic lies on the hosts.
+#[derive(Default)]
+struct Spread {
+    hosted: i64,
+    /// In the order of the hosts, and only of those that have had a replica.
+    shares: Vec<(NodeId, Share)>,
+}
+
+impl Spread {
+    fn find(&self, node: NodeId) -> Result<usize, usize> {
+        self.shares.binary_search_by_key(&node, |(node, _)| *node)
+    }
+
+    fn share(&self, node: NodeId) -> Share {
+        self.find(node)
+            .map_or(Share::default(), |at| self.shares[at].1)
+    }
+
+    fn share_mut(&mut self, node: NodeId) -> &mut Share {
+        let at = self.find(node).unwrap_or_else(|at| {
+            self.shares.insert(at, (node, Share::default()));
+            at
+        });
+        &mut self.shares[at].1
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,6 +74,8 @@ struct Share {
 struct Slot<'a> {
     id: PartitionId,
     topic: &'a Topic,
+    /// Its topic's place in `spreads`.
+    spread: usize,
     state: &'a Partition,
     /// Where it was headed before this plan.
     baseline: &'a [NodeId],
@@ -57,8 +92,8 @@ impl<'a> Planner<'a> {
     /// A plan for one topic, at a cost that does not grow with the number of others.
     pub fn for_topic(image: &'a Image, sizes: &Sizes, topic: &'a Topic) -> Self {
         let mut planner = Self::over(image, [topic].into_iter(), sizes, &[]);
-        for (node, host) in &mut planner.hosts {
-            host.total.replicas = image.load(*node).replicas as i64;
+        for host in &mut planner.hosts {
+            host.total.replicas = image.load(host.node).replicas as i64;
         }
         planner
     }
@@ -69,20 +104,23 @@ impl<'a> Planner<'a> {
         sizes: &Sizes,
         empty: &[NodeId],
     ) -> Self {
-        let host = |rack| Host {
+        let host = |(node, rack)| Host {
+            node,
             rack,
+            is_down: !image.is_active(node),
             total: Share::default(),
             bytes: 0,
         };
         let hosts = placement::hosts(image).into_iter();
         let hosts = hosts.filter(|(node, _)| !empty.contains(node));
         let mut planner = Self {
-            image,
-            hosts: hosts.map(|(node, rack)| (node, host(rack))).collect(),
+            hosts: hosts.map(host).collect(),
+            hosted: 0,
             slots: Vec::new(),
-            shares: BTreeMap::new(),
+            spreads: Vec::new(),
         };
-        for topic in topics {
+        for (spread, topic) in topics.enumerate() {
+            planner.spreads.push(Spread::default());
             for (id, state) in topic.iter() {
                 let baseline = image
                     .planned_moves()
@@ -91,6 +129,7 @@ impl<'a> Planner<'a> {
                 planner.slots.push(Slot {
                     id,
                     topic,
+                    spread,
                     state,
                     baseline,
                     replicas: baseline.to_vec(),
@@ -108,7 +147,7 @@ impl<'a> Planner<'a> {
         for slot in 0..self.slots.len() {
             for position in 0..self.slots[slot].replicas.len() {
                 let node = self.slots[slot].replicas[position];
-                if self.hosts.contains_key(&node) {
+                if self.host(node).is_some() {
                     continue;
                 }
                 match self.best_host(slot, Some(node)) {
@@ -159,12 +198,19 @@ impl<'a> Planner<'a> {
 
     /// The best broker for one more replica, in place of `leaving` if that is given.
     fn best_host(&self, slot: usize, leaving: Option<NodeId>) -> Option<NodeId> {
-        let free = (self.hosts.keys()).filter(|node| !self.slots[slot].replicas.contains(node));
-        free.copied().min_by_key(|node| {
-            let is_down = !self.image.is_active(*node);
-            let [rack, topic, total] = self.crowding(slot, *node, leaving);
-            (rack, is_down, topic, total)
-        })
+        let replicas = &self.slots[slot].replicas;
+        let racks: Vec<usize> = self.racks(slot, leaving).collect();
+        let mut shares = self.spread(slot).shares.iter().peekable();
+        let ranked = self.hosts.iter().filter_map(|host| {
+            let share = shares.next_if(|(node, _)| *node == host.node);
+            (!replicas.contains(&host.node)).then(|| {
+                let neighbours = racks.iter().filter(|rack| **rack == host.rack).count();
+                let of_topic = share.map_or(0, |(_, share)| share.replicas);
+                let rank = (neighbours, host.is_down, of_topic, host.total.replicas);
+                (rank, host.node)
+            })
+        });
+        ranked.min().map(|(_, node)| node)
     }
 
     fn worst_replica(&self, slot: usize) -> Option<NodeId> {
@@ -173,8 +219,7 @@ impl<'a> Planner<'a> {
         } = &self.slots[slot];
         replicas.iter().copied().max_by_key(|node| {
             let [rack, topic, total] = self.crowding(slot, *node, Some(*node));
-            let (is_foreign, is_behind) =
-                (!self.hosts.contains_key(node), !state.isr.contains(node));
+            let (is_foreign, is_behind) = (self.host(*node).is_none(), !state.isr.contains(node));
             let follows = replicas.first() != Some(node);
             (is_foreign, is_behind, rack, follows, topic, total)
         })
@@ -183,23 +228,35 @@ impl<'a> Planner<'a> {
     /// What a replica of the partition would find on `node`, if the one on `leaving` were gone:
     /// others of the partition in the rack, others of the topic, and others of any topic.
     fn crowding(&self, slot: usize, node: NodeId, leaving: Option<NodeId>) -> [i64; 3] {
-        let Some(host) = self.hosts.get(&node) else {
+        let Some(host) = self.host(node) else {
             return [i64::MAX; 3];
         };
-        let Slot { id, replicas, .. } = &self.slots[slot];
-        let neighbours = (replicas.iter().filter(|other| Some(**other) != leaving))
-            .filter(|other| self.hosts.get(other).is_some_and(|it| it.rack == host.rack));
+        let neighbours = self.racks(slot, leaving).filter(|rack| *rack == host.rack);
         let own = i64::from(leaving == Some(node));
-        let of_topic = self.share(id.topic, node).replicas;
         [
             neighbours.count() as i64,
-            of_topic - own,
+            self.spread(slot).share(node).replicas - own,
             host.total.replicas - own,
         ]
     }
 
-    fn share(&self, topic: TopicId, node: NodeId) -> Share {
-        self.shares.get(&(topic, node)).copied().unwrap_or_default()
+    /// The rack of each of the partition's replicas that is on a host other than `leaving`.
+    fn racks(&self, slot: usize, leaving: Option<NodeId>) -> impl Iterator<Item = usize> {
+        let replicas = self.slots[slot].replicas.iter();
+        let staying = replicas.filter(move |node| Some(**node) != leaving);
+        staying.filter_map(|node| Some(self.host(*node)?.rack))
+    }
+
+    fn seat(&self, node: NodeId) -> Option<usize> {
+        self.hosts.binary_search_by_key(&node, |it| it.node).ok()
+    }
+
+    fn host(&self, node: NodeId) -> Option<&Host> {
+        self.seat(node).map(|seat| &self.hosts[seat])
+    }
+
+    fn spread(&self, slot: usize) -> &Spread {
+        &self.spreads[self.slots[slot].spread]
     }
 
     fn edit(&mut self, slot: usize, edit: impl FnOnce(&mut Vec<NodeId>)) {
@@ -211,14 +268,16 @@ impl<'a> Planner<'a> {
     fn count(&mut self, slot: usize, step: i64) {
         let slot = &self.slots[slot];
         for (position, node) in slot.replicas.iter().enumerate() {
-            let Some(host) = self.hosts.get_mut(node) else {
+            let Some(seat) = self.seat(*node) else {
                 continue;
             };
+            let (host, spread) = (&mut self.hosts[seat], &mut self.spreads[slot.spread]);
+            self.hosted += step;
+            spread.hosted += step;
             host.bytes = host
                 .bytes
                 .saturating_add_signed(step.saturating_mul(slot.bytes as i64));
-            let of_topic = self.shares.entry((slot.id.topic, *node)).or_default();
-            for share in [of_topic, &mut host.total] {
+            for share in [spread.share_mut(*node), &mut host.total] {
                 share.replicas += step;
                 share.leaders += if position == 0 { step } else { 0 };
             }

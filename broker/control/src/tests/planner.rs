@@ -188,3 +188,17 @@ fn large_partitions_that_share_a_broker_are_traded_for_small_ones() {
     assert_eq!(skew(&image, gibibytes), 0);
     assert_eq!(rebalance(&mut image, &sizes, &[]), 0);
 }
+
+#[test]
+fn the_limits_on_a_plans_work_leave_room_to_balance_ten_thousand_partitions() {
+    for (brokers, added, racks, partitions) in [(3, 2, 0, 10_000), (6, 6, 3, 1)] {
+        let mut image = cluster(brokers, racks, &vec![(partitions, 3); 10_000 / partitions]);
+        add_brokers(&mut image, added, racks);
+        let ranked = image.partitions().zip(1..);
+        let sizes = ranked.map(|((id, ..), rank)| (id, (1 << 40) / rank));
+        let sizes: Sizes = sizes.collect();
+        rebalance(&mut image, &sizes, &[]);
+        assert_eq!(skew(&image, |node| image.load(node).replicas), 0);
+        assert!(skew(&image, |node| image.load(node).leaders) <= 1);
+    }
+}
