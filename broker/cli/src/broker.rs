@@ -88,6 +88,9 @@ pub struct Args {
     /// On SIGTERM, keep serving for up to this long while stopping would make a partition unsafe
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     stop_grace: u32,
+    /// The most threads that serve connections [default: one fewer than the CPU limit, 1 to 16]
+    #[arg(long, value_name = "COUNT")]
+    threads: Option<ottla_server::Threads>,
     /// How to write the log, on standard error; RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     #[arg(env = "OTTLA_LOG_FORMAT")]
@@ -153,6 +156,7 @@ impl Args {
             config_file: self.config,
             settings: self.set.into_iter().chain(rack).collect(),
             stop_grace: Duration::from_secs(self.stop_grace.into()),
+            threads: self.threads.unwrap_or_default(),
         })
     }
 }

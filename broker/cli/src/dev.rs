@@ -126,6 +126,7 @@ impl Args {
             config_file: None,
             settings: self.set.iter().cloned().collect(),
             stop_grace: Duration::ZERO,
+            threads: Default::default(),
         }
     }
 

@@ -39,6 +39,8 @@ pub(crate) struct Connection {
     held: Option<(Header, BytesMut)>,
     /// The newest request must end, or let go, before another starts.
     exclusive: bool,
+    /// The newest request is away in a [`crate::Validation`].
+    is_validating: bool,
     pub last_active: Moment,
 }
 
@@ -102,6 +104,7 @@ impl Clients {
             first_sequence: 0,
             held: None,
             exclusive: false,
+            is_validating: false,
             last_active: now,
         };
         self.connections.insert(ConnId(self.next_id), connection);
@@ -186,7 +189,13 @@ impl Clients {
 
     pub fn accepts_requests(&self, id: ConnId) -> bool {
         self.get(id)
-            .is_some_and(|connection| connection.held.is_none())
+            .is_some_and(|connection| connection.held.is_none() && !connection.is_validating)
+    }
+
+    pub fn set_validating(&mut self, id: ConnId, is_validating: bool) {
+        if let Some(connection) = self.connections.get_mut(&id) {
+            connection.is_validating = is_validating;
+        }
     }
 
     pub fn hold(&mut self, id: ConnId, header: Header, body: BytesMut) {

@@ -16,6 +16,7 @@ mod security;
 mod topics;
 
 pub use clients::ConnId;
-pub use metrics::duration_histogram;
+pub use metrics::{duration_histogram, register};
 pub use node::{Node, NodeConfig, Output, PEER_LISTENER};
+pub use requests::{Validated, Validation};
 pub use security::Authentication;

@@ -17,7 +17,7 @@ use crate::coordination::Coordination;
 use crate::metadata::Call;
 use crate::metrics::{RequestMetrics, TopicMetrics};
 use crate::replication::{Change, Replicas, Waiter};
-use crate::requests::Requests;
+use crate::requests::{Requests, Validated, Validation};
 use crate::security::Security;
 use crate::topics::LocalTopic;
 
@@ -50,6 +50,9 @@ pub enum Output {
     Close(ConnId),
     /// The connection takes requests again.
     Resume(ConnId),
+    /// Run it, even if its connection ends, and pass the result to [`Node::handle_validated`]. Until
+    /// then the connection takes no requests.
+    Validate(Box<Validation>),
     /// One whole frame, with its length.
     Peer(NodeId, Payload),
     /// The node has forgotten the link already.
@@ -71,8 +74,8 @@ enum Phase {
 /// A broker.
 ///
 /// A turn is any number of `handle_*` calls, then [`Self::finish_turn`], then [`Self::poll_output`]
-/// until it is empty. Whatever one turn takes in shares one round of the journal and one frame to
-/// each peer. A turn must also be taken at [`Self::next_deadline`].
+/// until it is empty; outputs may also be taken sooner. Whatever one turn takes in shares one round
+/// of the journal and one frame to each peer. A turn must also be taken at [`Self::next_deadline`].
 pub struct Node {
     pub(crate) config: NodeConfig,
     pub(crate) now: Now,
@@ -173,6 +176,12 @@ impl Node {
     pub fn handle_request(&mut self, now: Now, connection: ConnId, frame: BytesMut) {
         if self.enter(now) {
             self.receive(connection, frame);
+        }
+    }
+
+    pub fn handle_validated(&mut self, now: Now, validated: Validated) {
+        if self.enter(now) {
+            self.append_validated(validated);
         }
     }
 

@@ -1,17 +1,18 @@
-//! How other threads start the data thread and talk to it.
+//! How other threads start the data threads and talk to them.
 
-use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::{io, thread};
 
-use mio::{Poll, Waker};
-use ottla_log::{Done, Store};
+use mio::Poll;
+use ottla_log::Store;
 use ottla_metadata::{FromNode, ToNode};
 use ottla_node::{Authentication, NodeConfig};
 use ottla_wire::NodeId;
 
-use crate::event_loop::{EventLoop, MAILBOX};
-use crate::{Clock, Stream};
+use crate::hub::Hub;
+use crate::mailbox::{Mail, Mailbox};
+use crate::shard::Shard;
+use crate::{Clock, Stream, Threads};
 
 #[derive(Debug)]
 pub enum Command {
@@ -39,63 +40,66 @@ pub enum Event {
     Stopped(Result<(), String>),
 }
 
-pub(crate) enum Mail {
-    Command(Command),
-    /// A job's result, and how long it ran.
-    Disk(Done, Duration),
-}
-
+/// Commands go to the first shard, where every connection starts.
 #[derive(Clone)]
 pub struct Handle(Arc<Mailbox>);
 
-struct Mailbox {
-    mail: Mutex<Vec<Mail>>,
-    waker: Waker,
-}
-
 impl Handle {
-    /// Never blocks. A command sent after the thread has stopped has no effect.
+    /// Never blocks. A command sent after the threads have stopped has no effect.
     pub fn send(&self, command: Command) {
-        self.post(Mail::Command(command));
-    }
-
-    pub(crate) fn post(&self, item: Mail) {
-        let mut mail = self.0.mail.lock().unwrap_or_else(PoisonError::into_inner);
-        mail.push(item);
-        let first = mail.len() == 1;
-        drop(mail);
-        if first && let Err(error) = self.0.waker.wake() {
-            tracing::error!(%error, "could not wake the data thread");
-        }
-    }
-
-    /// Swaps all waiting mail into `empty`.
-    pub(crate) fn collect(&self, empty: &mut Vec<Mail>) {
-        let mut mail = self.0.mail.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::swap(&mut *mail, empty);
+        self.0.post(Mail::Command(command));
     }
 }
 
-/// Starts the data thread. `events` is called on that thread, and must not block.
+/// Starts the data threads. `events` is called on any of them, one at a time, and must not block.
 pub fn spawn(
     config: NodeConfig,
     store: Store,
+    threads: Threads,
     clock: Clock,
     mut events: impl FnMut(Event) + Send + 'static,
 ) -> io::Result<Handle> {
-    let poll = Poll::new()?;
-    let handle = Handle(Arc::new(Mailbox {
-        mail: Mutex::default(),
-        waker: Waker::new(poll.registry(), MAILBOX)?,
-    }));
-    let mailbox = handle.clone();
-    std::thread::Builder::new()
-        .name("data".into())
-        .spawn(move || {
-            let outcome = EventLoop::new(config, store, poll, mailbox, clock, &mut events)
-                .and_then(EventLoop::run)
-                .unwrap_or_else(|error| Err(format!("the data thread failed: {error}")));
-            events(Event::Stopped(outcome));
-        })?;
+    let polls = (0..threads.0).map(|_| Poll::new());
+    let polls = polls.collect::<io::Result<Vec<_>>>()?;
+    let mailboxes = polls
+        .iter()
+        .map(|it| Mailbox::new(it.registry()).map(Arc::new));
+    let mailboxes = mailboxes.collect::<io::Result<Vec<_>>>()?;
+    let handle = Handle(mailboxes[0].clone());
+    thread::Builder::new().name("data".into()).spawn(move || {
+        let hub = Hub::new(config, store, clock, threads.0, &mut events);
+        let outcome = hub
+            .and_then(|hub| run(hub, polls, &mailboxes, clock))
+            .unwrap_or_else(|error| Err(format!("a data thread failed: {error}")));
+        events(Event::Stopped(outcome));
+    })?;
     Ok(handle)
+}
+
+/// Returns how the node stopped, once every shard has ended.
+fn run(
+    hub: Hub<'_>,
+    polls: Vec<Poll>,
+    mailboxes: &[Arc<Mailbox>],
+    clock: Clock,
+) -> io::Result<Result<(), String>> {
+    let hub = Mutex::new(hub);
+    let shards = polls.into_iter().enumerate();
+    let shards = shards.map(|(index, poll)| Shard::new(index, poll, &hub, mailboxes, clock));
+    thread::scope(|scope| {
+        let threads = shards.enumerate().map(|(index, shard)| {
+            let builder = thread::Builder::new().name(format!("shard-{index}"));
+            builder.spawn_scoped(scope, || shard.run())
+        });
+        for thread in threads.collect::<io::Result<Vec<_>>>()? {
+            thread
+                .join()
+                .map_err(|_| io::Error::other("it panicked"))??;
+        }
+        Ok::<_, io::Error>(())
+    })?;
+    let mut hub = hub
+        .into_inner()
+        .map_err(|_| io::Error::other("it panicked"))?;
+    Ok(hub.outcome.take().unwrap_or(Ok(())))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use mio::event::Event;
@@ -28,7 +28,8 @@ const POLICE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Party {
     Client(ConnId),
-    Peer(NodeId),
+    /// With a number that no other link has, since an old link may outlast the start of a new one.
+    Peer(NodeId, u64),
 }
 
 /// Where a client's frame of more than one read stands with the [`Intake`].
@@ -40,7 +41,7 @@ enum Large {
     Delivered,
 }
 
-struct Socket {
+pub(crate) struct Socket {
     party: Party,
     channel: Channel,
     /// The kernel may hold bytes that we have not read. It says so only once.
@@ -53,9 +54,30 @@ struct Socket {
     large: Large,
     /// Rounds of policing since it last took any of what it is being sent.
     stuck_rounds: u32,
+    /// Time spent on it since [`Sockets::take_work`].
+    work: Duration,
 }
 
 impl Socket {
+    pub fn new(party: Party, stream: Stream) -> io::Result<Self> {
+        Ok(Self {
+            party,
+            channel: Channel::new(stream)?,
+            is_readable: true,
+            is_ending: false,
+            is_writable: true,
+            in_ready: false,
+            in_unsent: false,
+            large: Large::None,
+            stuck_rounds: 0,
+            work: Duration::ZERO,
+        })
+    }
+
+    pub fn party(&self) -> Party {
+        self.party
+    }
+
     /// Whether more of the frame under way may be read. If it needs room, this asks for it.
     fn has_room(&mut self, now: Moment, intake: &mut Intake) -> bool {
         let large = self
@@ -96,40 +118,46 @@ impl Sockets {
         }
     }
 
-    /// Replaces any socket of the same party.
-    pub fn insert(&mut self, party: Party, stream: Stream, registry: &Registry) -> io::Result<()> {
-        self.remove(party);
-        let (mut channel, vacant) = (Channel::new(stream)?, self.sockets.vacant_entry());
-        registry.register(
-            &mut channel.tcp,
-            Token(vacant.key()),
-            Interest::READABLE | Interest::WRITABLE,
-        )?;
+    /// Takes a new socket, or one that another shard has given up. The poller then reports what it
+    /// is ready for, which has it flushed.
+    pub fn insert(&mut self, mut socket: Socket, registry: &Registry) -> io::Result<()> {
+        let (party, vacant) = (socket.party, self.sockets.vacant_entry());
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        registry.register(&mut socket.channel.tcp, Token(vacant.key()), interest)?;
         self.keys.insert(party, vacant.key());
-        vacant.insert(Socket {
-            party,
-            channel,
-            is_readable: true,
-            is_ending: false,
-            is_writable: true,
-            in_ready: false,
-            in_unsent: false,
-            large: Large::None,
-            stuck_rounds: 0,
-        });
+        vacant.insert(socket);
         self.resume(party);
         Ok(())
     }
 
     /// Closes the socket, after one try at sending what it has left.
     pub fn remove(&mut self, party: Party) {
-        if let Some(key) = self.keys.remove(&party) {
-            let socket = self.sockets.remove(key);
-            if let (Party::Client(id), Large::Asked | Large::Delivered) = (party, socket.large) {
-                self.intake.release(id);
-            }
+        if let Some(socket) = self.take(party) {
             socket.channel.close(&mut self.scratch);
         }
+    }
+
+    /// Takes the socket out, with all that it has read and has yet to send, for another shard.
+    pub fn give_up(&mut self, party: Party, registry: &Registry) -> Option<Socket> {
+        registry
+            .deregister(&mut self.get(party)?.channel.tcp)
+            .ok()?;
+        self.take(party)
+    }
+
+    fn take(&mut self, party: Party) -> Option<Socket> {
+        let mut socket = self.sockets.remove(self.keys.remove(&party)?);
+        if let (Party::Client(id), Large::Asked | Large::Delivered) = (party, socket.large) {
+            self.intake.release(id);
+        }
+        (socket.large, socket.in_ready, socket.in_unsent) = (Large::None, false, false);
+        Some(socket)
+    }
+
+    /// The time spent on each socket since the last call.
+    pub fn take_work(&mut self) -> impl Iterator<Item = (Party, Duration)> {
+        let sockets = self.sockets.iter_mut();
+        sockets.map(|(_, socket)| (socket.party, std::mem::take(&mut socket.work)))
     }
 
     fn get(&mut self, party: Party) -> Option<&mut Socket> {
@@ -166,16 +194,23 @@ impl Sockets {
         self.ready.len()
     }
 
+    /// A socket to read now. [`Self::finish_reading`] must follow.
     pub fn next_ready(&mut self) -> Option<Party> {
-        let party = self.ready.pop_front()?;
-        if let Some(socket) = self.get(party) {
-            socket.in_ready = false;
-        }
-        Some(party)
+        self.ready.pop_front()
     }
 
-    /// The next frame of at most `limit` bytes, reading no more than about `budget` to get it. When
-    /// the budget runs out the socket is put back for the next turn.
+    /// A socket that has used up its budget is put back for the next turn.
+    pub fn finish_reading(&mut self, party: Party, budget: usize, took: Duration) {
+        if let Some(socket) = self.get(party) {
+            socket.in_ready = false;
+            socket.work += took;
+        }
+        if budget == 0 {
+            self.resume(party);
+        }
+    }
+
+    /// The next frame of at most `limit` bytes, reading no more than about `budget` to get it.
     pub fn next_frame(
         &mut self,
         now: Moment,
@@ -204,9 +239,7 @@ impl Sockets {
             *budget = budget.saturating_sub(received.bytes);
         }
         let frame = socket.channel.next_frame();
-        if frame.is_none() {
-            self.resume(party);
-        } else if socket.large == Large::Asked {
+        if frame.is_some() && socket.large == Large::Asked {
             socket.large = Large::Delivered;
         }
         Ok(frame)
@@ -276,10 +309,12 @@ impl Sockets {
             }
             socket.stuck_rounds = 0;
             let was_paused = socket.channel.unsent() > UNSENT_LIMIT;
+            let began = Instant::now();
             match socket.channel.flush(&mut self.scratch) {
                 Ok(emptied) => socket.is_writable = emptied,
                 Err(error) => broken.push((party, error)),
             }
+            socket.work += began.elapsed();
             if was_paused {
                 self.resume(party);
             }

@@ -1,4 +1,4 @@
-//! Threads that run disk jobs, so that the data thread need not wait for them.
+//! Threads that run disk jobs, so that the shards need not wait for them.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use ottla_log::{Done, Job, JobKind};
 
-use crate::Handle;
-use crate::handle::Mail;
+use crate::mailbox::{Mail, Mailbox};
 
 /// Each kind of job has threads of its own, so a sync never queues behind a read or a compaction.
 const COMMIT_THREADS: usize = 1;
@@ -22,21 +21,22 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    pub fn start(mailbox: &Handle) -> io::Result<Self> {
+    pub fn start() -> io::Result<Self> {
         Ok(Self {
-            commits: Lane::start("commit", COMMIT_THREADS, mailbox)?,
-            reads: Lane::start("read", READ_THREADS, mailbox)?,
-            background: Lane::start("background", BACKGROUND_THREADS, mailbox)?,
+            commits: Lane::start("commit", COMMIT_THREADS)?,
+            reads: Lane::start("read", READ_THREADS)?,
+            background: Lane::start("background", BACKGROUND_THREADS)?,
         })
     }
 
     /// The result comes as mail.
-    pub fn submit(&self, job: Job) {
-        match job.kind() {
-            JobKind::Commit { .. } => self.commits.push(job),
-            JobKind::Read => self.reads.push(job),
-            JobKind::Background => self.background.push(job),
-        }
+    pub fn submit(&self, job: Job, mailbox: Arc<Mailbox>) {
+        let lane = match job.kind() {
+            JobKind::Commit { .. } => &self.commits,
+            JobKind::Read => &self.reads,
+            JobKind::Background => &self.background,
+        };
+        lane.0.push(Some((job, mailbox)));
     }
 }
 
@@ -46,25 +46,27 @@ pub(crate) fn run(job: Job) -> (Done, Duration) {
     (job.run(), began.elapsed())
 }
 
+type Task = (Job, Arc<Mailbox>);
+
 /// A queue and its threads, which end when it is dropped.
 struct Lane(Arc<Queue>);
 
 #[derive(Default)]
 struct Queue {
     /// `None` tells a thread to end.
-    jobs: Mutex<VecDeque<Option<Job>>>,
+    jobs: Mutex<VecDeque<Option<Task>>>,
     filled: Condvar,
 }
 
 impl Lane {
-    fn start(name: &str, threads: usize, mailbox: &Handle) -> io::Result<Self> {
+    fn start(name: &str, threads: usize) -> io::Result<Self> {
         let lane = Self(Arc::default());
         for _ in 0..threads {
-            let (queue, mailbox) = (lane.0.clone(), mailbox.clone());
+            let queue = lane.0.clone();
             std::thread::Builder::new()
                 .name(name.into())
                 .spawn(move || {
-                    while let Some(job) = queue.pop() {
+                    while let Some((job, mailbox)) = queue.pop() {
                         let (done, took) = run(job);
                         mailbox.post(Mail::Disk(done, took));
                     }
@@ -72,10 +74,6 @@ impl Lane {
                 })?;
         }
         Ok(lane)
-    }
-
-    fn push(&self, job: Job) {
-        self.0.push(Some(job));
     }
 }
 
@@ -86,7 +84,7 @@ impl Drop for Lane {
 }
 
 impl Queue {
-    fn push(&self, job: Option<Job>) {
+    fn push(&self, job: Option<Task>) {
         self.jobs
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -94,7 +92,7 @@ impl Queue {
         self.filled.notify_one();
     }
 
-    fn pop(&self) -> Option<Job> {
+    fn pop(&self) -> Option<Task> {
         let jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
         let filled = self.filled.wait_while(jobs, |jobs| jobs.is_empty());
         filled.unwrap_or_else(PoisonError::into_inner).pop_front()?

@@ -174,7 +174,8 @@ impl Broker {
         let (peers, quorum) = this.start_quorum(cluster, metadata).await?;
         let (events, data) = mpsc::unbounded_channel();
         let on_event = move |event| drop(events.send(event));
-        let reactor = ottla_reactor::spawn(this.node_config(), records, clock, on_event)?;
+        let (node, threads) = (this.node_config(), this.config.flags.threads);
+        let reactor = ottla_reactor::spawn(node, records, threads, clock, on_event)?;
 
         let (driver, inputs) = mpsc::channel(MAX_WAITING_INPUTS);
         let running = Running {

@@ -31,6 +31,7 @@ pub struct Flags {
     pub config_file: Option<PathBuf>,
     pub settings: Values,
     pub stop_grace: Duration,
+    pub threads: ottla_reactor::Threads,
 }
 
 #[derive(Debug, thiserror::Error)]

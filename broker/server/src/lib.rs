@@ -35,4 +35,5 @@ pub use config_file::Id;
 pub use data_dir::holds_cluster;
 pub use error::{Error, Problem};
 pub use listener::{DEFAULT_LISTENER, ListenerFlags, Login};
+pub use ottla_reactor::Threads;
 pub use rebuild::Survivor;

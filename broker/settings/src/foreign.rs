@@ -3,7 +3,7 @@
 use crate::kind::int;
 use crate::{Kind, Setting};
 
-const THREADS: &str = "One thread serves all requests, beside a small pool for the disk.";
+const THREADS: &str = "Threads follow the CPU limit, or `--threads`.";
 const BUFFERS: &str = "The kernel sizes socket buffers.";
 const STREAMED: &str = "Leaders stream to followers, which don't fetch.";
 const LOADING: &str = "A coordinator loads its partition in reads of a fixed size.";

@@ -10,6 +10,7 @@ mod fetch_session;
 mod locate;
 mod offsets;
 mod produce;
+mod validation;
 
 use std::collections::VecDeque;
 use std::error::Error;
@@ -21,6 +22,7 @@ use ottla_wire::api::{self, ApiKey, Header};
 use rustc_hash::FxHashMap;
 
 use self::fetch_session::Fetches;
+pub use self::validation::{Validated, Validation};
 use crate::clients::{ConnId, RequestId};
 use crate::{Node, Output, coordination};
 

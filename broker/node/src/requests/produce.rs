@@ -1,26 +1,34 @@
-//! Produce: validate, append, and answer once the batches are as durable as the client asked.
+//! Produce: have the batches validated, append, and answer once the batches are as durable as the client asked.
 
 use bytes::BytesMut;
+use kafka_protocol::protocol::StrBytes;
 use ottla_log::Origin;
 use ottla_metadata::access::Operation;
 use ottla_wire::api::{ApiKey, Header};
 use ottla_wire::produce::{self, Outcome};
 use ottla_wire::{
     BatchHeader, ErrorCode, LeaderEpoch, Offset, PartitionId, Payload, Refusal, Rules,
-    TimestampType, Topic, validate,
+    TimestampType, Topic,
 };
 
+use super::validation::{Offer, Validated, Validation};
 use super::{Handled, MIN_SYNC_TIMEOUT_MS};
-use crate::Node;
 use crate::clients::RequestId;
 use crate::coordination::Verification;
 use crate::replication::{Durability, Waiter};
+use crate::{Node, Output};
 
 const FIRST_VERSION_OF_TRANSACTIONS_V2: i16 = 12;
 
+/// A topic and a partition of a request, by their positions in it.
+pub(super) type Place = (u32, u32);
+
+#[derive(Debug)]
 pub(super) struct Pending {
     header: Header,
     acks: i16,
+    timeout_ms: i32,
+    transactional_id: Option<StrBytes>,
     /// The client may write under the transactional id that it gave.
     may_transact: bool,
     topics: Vec<Topic<Entry>>,
@@ -30,25 +38,41 @@ pub(super) struct Pending {
     unverified: Vec<Checked>,
 }
 
+#[derive(Debug)]
 struct Entry {
     outcome: Outcome,
     is_settled: bool,
 }
 
 /// A batch that has passed validation, and its place in the request.
+#[derive(Debug)]
 struct Checked {
-    place: (u32, u32),
+    place: Place,
     partition: PartitionId,
     batch: BytesMut,
     header: BatchHeader,
 }
 
 impl Pending {
-    fn entry(&mut self, (topic, partition): (u32, u32)) -> &mut Entry {
+    fn check(&self, offer: Offer) -> Result<Checked, Refusal> {
+        let batch = offer.records?;
+        let header = BatchHeader::parse(&batch)?;
+        if header.is_transactional() && !self.may_transact {
+            return Err(refusal(ErrorCode::TransactionalIdAuthorizationFailed));
+        }
+        Ok(Checked {
+            place: offer.place,
+            partition: offer.partition,
+            batch,
+            header,
+        })
+    }
+
+    fn entry(&mut self, (topic, partition): Place) -> &mut Entry {
         &mut self.topics[topic as usize].partitions[partition as usize]
     }
 
-    fn settle(&mut self, place: (u32, u32), result: Result<(), Refusal>) {
+    fn settle(&mut self, place: Place, result: Result<(), Refusal>) {
         self.waiting -= 1;
         let entry = self.entry(place);
         entry.is_settled = true;
@@ -71,45 +95,40 @@ impl Node {
     ) -> Handled {
         self.charge(request.connection, &header, body.len());
         let asked = produce::Request::parse(body, header.version)?;
-        let mut pending = Pending {
+        let least = match asked.acks {
+            -1 => 0,
+            _ => MIN_SYNC_TIMEOUT_MS,
+        };
+        let pending = Pending {
             header,
             acks: asked.acks,
+            timeout_ms: asked.timeout_ms.max(least),
             may_transact: self.may_transact(request, asked.transactional_id.as_deref()),
+            transactional_id: asked.transactional_id,
             topics: Vec::with_capacity(asked.topics.len()),
             waiting: 0,
             unverified: Vec::new(),
         };
-        for topic in asked.topics {
-            self.produce_to_topic(request, &mut pending, topic);
-        }
-        let verification = verification(&mut pending, asked.transactional_id.as_deref());
-        let is_done = pending.waiting == 0;
-        self.requests.produces.insert(request, pending);
-        let least = if asked.acks == -1 {
-            0
-        } else {
-            MIN_SYNC_TIMEOUT_MS
+        let mut validation = Validation {
+            request,
+            pending,
+            offers: Vec::new(),
+            unix_ms: self.now.unix_ms,
         };
-        self.clients
-            .expire_after(request, asked.timeout_ms.max(least));
-        match verification {
-            Some(verification) => self.verify_transaction(request, verification),
-            None if is_done => self.finish_produce(request),
-            None => self.clients.share(request),
+        for topic in asked.topics {
+            self.offer_topic(&mut validation, topic);
         }
+        self.clients.set_validating(request.connection, true);
+        self.output(Output::Validate(Box::new(validation)));
         Ok(())
     }
 
-    fn produce_to_topic(
-        &mut self,
-        request: RequestId,
-        pending: &mut Pending,
-        asked: Topic<produce::Partition>,
-    ) {
-        let (id, position) = (
-            self.resolve_for(request, Operation::Write, &asked.topic),
-            pending.topics.len() as u32,
-        );
+    /// Refuses what can be refused without a look at the records, so that a client without the
+    /// right to write can't have anything decompressed.
+    fn offer_topic(&self, validation: &mut Validation, asked: Topic<produce::Partition>) {
+        let id = self.resolve_for(validation.request, Operation::Write, &asked.topic);
+        let pending = &mut validation.pending;
+        let position = pending.topics.len() as u32;
         let unsettled = |asked: &produce::Partition| Entry {
             outcome: Outcome::appended(asked.index, Offset::NONE, Offset::NONE),
             is_settled: false,
@@ -130,19 +149,48 @@ impl Node {
                     continue;
                 }
             };
-            let is_one_batch =
-                BatchHeader::parse(&records).is_ok_and(|it| it.size() == records.len());
-            match self.check(pending, place, partition, records) {
+            let rules = self.rules_for(pending, partition);
+            validation.offers.push(Offer {
+                place,
+                partition,
+                rules: rules.as_ref().copied().unwrap_or_default(),
+                is_one_batch: BatchHeader::parse(&records)
+                    .is_ok_and(|it| it.size() == records.len()),
+                records: rules.map(|_| records),
+            });
+        }
+    }
+
+    /// Appends what passed. Leaders and topics may have changed meanwhile, which the append finds.
+    pub(crate) fn append_validated(&mut self, Validated(validation): Validated) {
+        let (request, mut pending) = (validation.request, validation.pending);
+        for offer in validation.offers {
+            let (place, partition, is_one_batch) =
+                (offer.place, offer.partition, offer.is_one_batch);
+            match pending.check(offer) {
                 Ok(checked) if self.opens_transaction(&checked) => pending.unverified.push(checked),
-                Ok(checked) => self.append(request, pending, checked),
-                Err(refusal) if is_one_batch => self.refuse(pending, place, partition, refusal),
+                Ok(checked) => self.append(request, &mut pending, checked),
+                Err(refusal) if is_one_batch => {
+                    self.refuse(&mut pending, place, partition, refusal)
+                }
                 Err(refusal) => pending.settle(place, Err(refusal)),
             }
+        }
+        let verification = verification(&mut pending);
+        let is_done = pending.waiting == 0;
+        self.clients.expire_after(request, pending.timeout_ms);
+        self.requests.produces.insert(request, pending);
+        self.clients.set_validating(request.connection, false);
+        self.output(Output::Resume(request.connection));
+        match verification {
+            Some(verification) => self.verify_transaction(request, verification),
+            None if is_done => self.finish_produce(request),
+            None => self.clients.share(request),
         }
     }
 
     /// Kafka says where the log starts when it is the log that refuses a batch.
-    fn refuse(&self, pending: &mut Pending, place: (u32, u32), id: PartitionId, refusal: Refusal) {
+    fn refuse(&self, pending: &mut Pending, place: Place, id: PartitionId, refusal: Refusal) {
         let is_from_log = matches!(
             refusal.code,
             ErrorCode::InvalidRecord
@@ -158,13 +206,7 @@ impl Node {
         }
     }
 
-    fn check(
-        &self,
-        pending: &Pending,
-        place: (u32, u32),
-        partition: PartitionId,
-        records: BytesMut,
-    ) -> Result<Checked, Refusal> {
+    fn rules_for(&self, pending: &Pending, partition: PartitionId) -> Result<Rules, Refusal> {
         if !matches!(pending.acks, -1..=1) {
             return Err(refusal(ErrorCode::InvalidRequiredAcks));
         }
@@ -181,20 +223,9 @@ impl Node {
             );
             return Err(Refusal::new(ErrorCode::NotEnoughReplicas, message));
         }
-        let rules = Rules {
+        Ok(Rules {
             produce_version: pending.header.version,
             ..topic.rules
-        };
-        let batch = validate(records, &rules, self.now.unix_ms)?;
-        let header = BatchHeader::parse(&batch)?;
-        if header.is_transactional() && !pending.may_transact {
-            return Err(refusal(ErrorCode::TransactionalIdAuthorizationFailed));
-        }
-        Ok(Checked {
-            place,
-            partition,
-            batch,
-            header,
         })
     }
 
@@ -354,7 +385,8 @@ impl Node {
 
 /// What to ask the transaction's coordinator, if anything. Batches that it can't vouch for, having
 /// no transactional id or another producer than the first, are refused here.
-fn verification(pending: &mut Pending, transactional_id: Option<&str>) -> Option<Verification> {
+fn verification(pending: &mut Pending) -> Option<Verification> {
+    let transactional_id = pending.transactional_id.take();
     let producer_of = |checked: &Checked| {
         (
             checked.header.producer_id(),
@@ -376,7 +408,7 @@ fn verification(pending: &mut Pending, transactional_id: Option<&str>) -> Option
         pending.settle(checked.place, Err(refusal(code)));
     }
     Some(Verification {
-        transactional_id: transactional_id?.to_owned(),
+        transactional_id: transactional_id?.to_string(),
         producer: first.0?,
         epoch: first.1,
         produce_version: pending.header.version,

@@ -11,7 +11,7 @@ use ottla_metadata::{
     Broker, CallError, CallId, FormatVersion, FromNode, Image, Incarnation, IsrChange, Listener,
     MetadataIndex, Partition, PartitionEpoch, Record, Reply, Request, Roles, ToNode, Topic,
 };
-use ottla_node::{ConnId, Node, NodeConfig, Output};
+use ottla_node::{ConnId, Node, NodeConfig, Output, Validation};
 use ottla_wire::{BrokerEpoch, DiskId, LeaderEpoch, NodeId, Now, PartitionId, TopicId};
 use uuid::Uuid;
 
@@ -23,6 +23,8 @@ pub struct Member {
     pub disk: MemoryDisk,
     /// While set, jobs pile up.
     pub disk_hangs: bool,
+    /// While set, validations pile up, as on a busy shard.
+    pub validations_wait: bool,
     /// While set, it hears nothing from the controller.
     pub is_cut_off: bool,
     pub replies: BTreeMap<ConnId, VecDeque<Bytes>>,
@@ -31,6 +33,7 @@ pub struct Member {
     pub progress_reports: usize,
     inbox: VecDeque<ToNode>,
     jobs: VecDeque<Job>,
+    validations: VecDeque<Box<Validation>>,
 }
 
 pub struct Cluster {
@@ -115,6 +118,8 @@ impl Cluster {
             node: Node::new(config, store, self.now),
             disk,
             disk_hangs: false,
+            validations_wait: false,
+            validations: VecDeque::new(),
             is_cut_off: false,
             replies: BTreeMap::new(),
             closed: BTreeSet::new(),
@@ -266,6 +271,12 @@ impl Cluster {
         while let Some(job) = member.jobs.pop_front_if(|_| !member.disk_hangs) {
             member.node.handle_disk(now, job.run());
         }
+        while let Some(it) = member
+            .validations
+            .pop_front_if(|_| !member.validations_wait)
+        {
+            member.node.handle_validated(now, it.run());
+        }
         member.node.finish_turn(now);
         while let Some(output) = member.node.poll_output() {
             busy = true;
@@ -284,6 +295,7 @@ impl Cluster {
                     member.calls.push_back((call, request))
                 }
                 Output::Control(FromNode::Progress { .. }) => member.progress_reports += 1,
+                Output::Validate(validation) => member.validations.push_back(validation),
                 Output::Disk(job) => member.jobs.push_back(job),
                 Output::Stopped(result) => panic!("node {id} stopped: {result:?}"),
                 Output::Resume(_) | Output::DropPeer(_) | Output::Control(_) => {}

@@ -33,6 +33,47 @@ fn pipelined_writes_overlap_and_are_answered_in_order() {
 }
 
 #[test]
+fn a_write_that_is_being_validated_holds_up_only_its_own_connection() {
+    let mut cluster = Cluster::new();
+    cluster.commit_value(1, "a");
+    cluster.member(1).validations_wait = true;
+    let write = cluster.write(1, -1, "b");
+    assert!(!cluster.member(1).node.accepts_requests(write.connection));
+    assert_eq!(cluster.read(1, 0).unwrap(), ["a"]);
+
+    cluster.member(1).validations_wait = false;
+    cluster.run();
+    assert_eq!(cluster.written(&write), Some(Ok(1)));
+    assert!(cluster.member(1).node.accepts_requests(write.connection));
+}
+
+#[test]
+fn a_write_whose_leader_is_replaced_while_it_is_validated_is_refused() {
+    let mut cluster = Cluster::new();
+    cluster.member(1).validations_wait = true;
+    let write = cluster.write(1, -1, "a");
+    cluster.elect(2, &[1, 2, 3]);
+    cluster.member(1).validations_wait = false;
+    cluster.run();
+    assert_eq!(
+        cluster.written(&write),
+        Some(Err(ErrorCode::NotLeaderOrFollower))
+    );
+    assert_eq!(cluster.log(1).end(), Offset(0));
+}
+
+#[test]
+fn a_write_whose_sender_has_left_is_still_appended() {
+    let mut cluster = Cluster::new();
+    cluster.member(1).validations_wait = true;
+    let write = cluster.write(1, 0, "a");
+    cluster.member(1).node.handle_disconnect(write.connection);
+    cluster.member(1).validations_wait = false;
+    cluster.run();
+    assert_eq!(cluster.read(1, 0).unwrap(), ["a"]);
+}
+
+#[test]
 fn a_write_that_is_not_committed_in_time_times_out() {
     let mut cluster = Cluster::new();
     cluster.member(3).disk_hangs = true;

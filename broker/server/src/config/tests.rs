@@ -19,6 +19,7 @@ fn flags() -> Flags {
         config_file: None,
         settings: Values::new(),
         stop_grace: Duration::ZERO,
+        threads: Default::default(),
     }
 }
 

@@ -119,6 +119,7 @@ impl DataThread {
                     }
                 }
                 Output::Resume(id) => resumed.extend(self.socket_of(id)),
+                Output::Validate(validation) => self.node.handle_validated(now, validation.run()),
                 Output::Peer(peer, frame) => {
                     if let Some(Link::Up(socket)) = self.links.get(&peer) {
                         network.send(*socket, frame);
