@@ -11,7 +11,10 @@ pub const VERSION: u32 = 1;
 pub struct Record {
     #[prost(uint64, tag = "1")]
     pub log: u64,
-    #[prost(oneof = "Change", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(
+        oneof = "Change",
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15"
+    )]
     pub change: Option<Change>,
 }
 
@@ -45,6 +48,9 @@ pub enum Change {
     /// The cluster knows that this store lost data. It names no log.
     #[prost(message, tag = "14")]
     ClearDamage(()),
+    /// What a log that has just been reset knows of the producers of the batches before it.
+    #[prost(message, tag = "15")]
+    Inherit(Box<Producers>),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -135,6 +141,9 @@ pub struct Log {
     /// Absent while they are being read back from the segments.
     #[prost(message, optional, tag = "9")]
     pub producers: Option<Producers>,
+    /// Meanwhile, what is known of them that the segments no longer tell.
+    #[prost(message, optional, tag = "10")]
+    pub legacy: Option<Producers>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

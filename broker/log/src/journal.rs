@@ -1,17 +1,9 @@
 //! The journal: two preallocated files that generations of frames take in turn.
 //!
 //! A frame holds the records of one round and is padded to whole blocks, so no write touches a
-//! block that an earlier frame needs. Its header is, in little-endian order:
-//!
-//! | Bytes | Field |
-//! |---|---|
-//! | 4 | CRC-32C of the rest of the header and the records |
-//! | 24 | the label: the store's salt, the generation, and the frame's position |
-//! | 8 | the length of the records |
-//! | 1 | whether the frame ends its generation |
-//!
-//! The label keeps a file's earlier life from being replayed. Clients don't know the salt, so the
-//! batches left from that life can't pose as frames either.
+//! block that an earlier frame needs. It starts with the length of the records, in eight
+//! little-endian bytes, and a byte that says whether it ends its generation. It is stored in
+//! [sectors](crate::sector), whose labels keep a file's earlier life from being replayed.
 
 use std::sync::Arc;
 
@@ -22,11 +14,10 @@ use prost::Message;
 use crate::error::{StoreError, if_present};
 use crate::files::Files;
 use crate::format::Record;
+use crate::sector::{self, PAYLOAD, SECTOR, Verdict};
 
 pub const PATHS: [&str; 2] = ["journal-0", "journal-1"];
-const CRC_LEN: usize = 4;
-const LABEL_LEN: usize = 24;
-const HEADER_LEN: usize = CRC_LEN + LABEL_LEN + 9;
+const HEADER_LEN: usize = 9;
 /// How much is read or zeroed at a time.
 const STRIDE: usize = 1 << 20;
 
@@ -43,16 +34,8 @@ impl Cursor {
         (self.generation % 2) as usize
     }
 
-    fn label(&self) -> [[u8; 8]; 3] {
-        [self.salt, self.generation, self.position].map(u64::to_le_bytes)
-    }
-
-    fn labels(&self, block: &[u8]) -> bool {
-        block.get(CRC_LEN..CRC_LEN + LABEL_LEN) == Some(self.label().as_flattened())
-    }
-
-    fn advance(&mut self, frame_len: usize, is_last: bool) {
-        self.position += frame_len.next_multiple_of(BLOCK) as u64;
+    fn advance(&mut self, span: usize, is_last: bool) {
+        self.position += span.next_multiple_of(BLOCK) as u64;
         if is_last {
             self.generation += 1;
             self.position = 0;
@@ -100,10 +83,9 @@ impl Journal {
     ) -> Result<(), StoreError> {
         let delimited = |len| prost::length_delimiter_len(len) + len;
         let body_len: usize = records.iter().map(Record::encoded_len).map(delimited).sum();
-        let len = HEADER_LEN + body_len;
-        let frame = buffer.take(len.next_multiple_of(BLOCK));
-        let mut rest = &mut frame[CRC_LEN..];
-        rest.put_slice(self.cursor.label().as_flattened());
+        let span = sector::span(HEADER_LEN + body_len);
+        let frame = buffer.take(span.next_multiple_of(BLOCK));
+        let mut rest = &mut *frame;
         rest.put_u64_le(body_len as u64);
         rest.put_u8(is_last.into());
         for record in records {
@@ -111,14 +93,13 @@ impl Journal {
             encoded.expect("the frame was sized for its records");
         }
         rest.fill(0);
-        let crc = crc_fast::crc32_iscsi(&frame[CRC_LEN..len]);
-        frame[..CRC_LEN].copy_from_slice(&crc.to_le_bytes());
+        sector::seal(&mut frame[..span], self.cursor);
 
         let (file, position) = (self.cursor.file(), self.cursor.position);
         files.with_reserve(|| {
             files.write_durably(&*self.files[file], PATHS[file], frame, position)
         })?;
-        self.cursor.advance(len, is_last);
+        self.cursor.advance(span, is_last);
         Ok(())
     }
 }
@@ -128,6 +109,8 @@ pub struct Replay {
     /// With their lengths.
     files: [Option<(Arc<dyn File>, u64)>; 2],
     cursor: Cursor,
+    /// Of the frame at the cursor, once that has been looked at.
+    verdict: Verdict,
 }
 
 impl Replay {
@@ -140,42 +123,48 @@ impl Replay {
         Ok(Self {
             files: [if_present(open(PATHS[0]))?, if_present(open(PATHS[1]))?],
             cursor,
+            verdict: Verdict::Whole,
         })
     }
 
     /// The records of the next frame, or `None` if it is not whole.
     pub fn next_frame(&mut self) -> Result<Option<Vec<Record>>, StoreError> {
-        let header = self.read(self.cursor, HEADER_LEN)?;
-        if header.len() < HEADER_LEN || !self.cursor.labels(&header) {
+        let Some(first) = self.whole(SECTOR)? else {
             return Ok(None);
-        }
-        let mut fields = &header[CRC_LEN + LABEL_LEN..];
-        let len = HEADER_LEN.saturating_add(fields.get_u64_le() as usize);
-        let is_last = fields.get_u8() != 0;
-        let mut frame = self.read(self.cursor, len)?;
-        if frame.len() < len || frame.get_u32_le() != crc_fast::crc32_iscsi(&frame) {
+        };
+        let mut header = &first[..PAYLOAD];
+        let len = HEADER_LEN.saturating_add(header.get_u64_le() as usize);
+        let (span, is_last) = (sector::span(len), header.get_u8() != 0);
+        let Some(sectors) = self.whole(span)? else {
             return Ok(None);
-        }
-        frame.advance(HEADER_LEN - CRC_LEN);
+        };
+        let mut frame = Bytes::from(sector::unseal(sectors)).slice(HEADER_LEN..len);
         let mut records = Vec::new();
         while !frame.is_empty() {
             let record = Record::decode_length_delimited(&mut frame);
             records.push(record.map_err(|_| UNREADABLE)?);
         }
-        self.cursor.advance(len, is_last);
+        self.cursor.advance(span, is_last);
         Ok(Some(records))
     }
 
-    /// Whether synced frames were lost, once [`Self::next_frame`] has given `None`.
+    /// The sectors at the cursor, if all are as the frame that belongs there wrote them.
+    fn whole(&mut self, span: usize) -> Result<Option<Vec<u8>>, StoreError> {
+        let sectors = self.read(self.cursor, span)?;
+        self.verdict = sector::judge(&sectors, span, self.cursor);
+        Ok((self.verdict == Verdict::Whole).then_some(sectors))
+    }
+
+    /// Whether synced frames may have been lost, once [`Self::next_frame`] has given `None`.
     ///
-    /// A frame is written only when the one before is durable. So a later one proves that the bad
-    /// frame is damage, and not a write that a power cut tore.
+    /// A frame is written only when the one before is durable. So a later one proves damage even
+    /// where the bad frame looks unwritten.
     pub fn has_lost_frames(&self) -> Result<bool, StoreError> {
         let (mut this, mut next) = (self.cursor, self.cursor);
         this.advance(BLOCK, false);
         next.advance(0, true);
-        let is_missing = self.files.iter().any(Option::is_none);
-        Ok(is_missing || self.has_frame_from(this)? || self.has_frame_from(next)?)
+        let is_evident = self.verdict == Verdict::Damaged || self.files.iter().any(Option::is_none);
+        Ok(is_evident || self.has_frame_from(this)? || self.has_frame_from(next)?)
     }
 
     fn has_frame_from(&self, mut cursor: Cursor) -> Result<bool, StoreError> {
@@ -185,7 +174,7 @@ impl Replay {
                 return Ok(false);
             }
             for block in blocks.chunks(BLOCK) {
-                if cursor.labels(block) {
+                if sector::is_labelled(block, cursor) {
                     return Ok(true);
                 }
                 cursor.advance(BLOCK, false);
@@ -194,16 +183,16 @@ impl Replay {
     }
 
     /// Up to `len` bytes: fewer at the end of the file.
-    fn read(&self, cursor: Cursor, len: usize) -> Result<Bytes, StoreError> {
+    fn read(&self, cursor: Cursor, len: usize) -> Result<Vec<u8>, StoreError> {
         let Some((file, size)) = &self.files[cursor.file()] else {
-            return Ok(Bytes::new());
+            return Ok(Vec::new());
         };
         let mut bytes = vec![0; len.min(size.saturating_sub(cursor.position) as usize)];
         if !bytes.is_empty() {
             let read = file.read_exact_at(&mut bytes, cursor.position);
             read.map_err(StoreError::io("read", PATHS[cursor.file()]))?;
         }
-        Ok(bytes.into())
+        Ok(bytes)
     }
 }
 

@@ -24,6 +24,7 @@ mod producers;
 mod read;
 mod recovery;
 mod search;
+mod sector;
 mod segment;
 mod store;
 
@@ -33,7 +34,7 @@ pub use job::{Done, Job, JobKind};
 pub use log::{Log, LogId};
 pub use ottla_disk::Space;
 pub use ottla_wire::fetch::Aborted;
-pub use producers::{Origin, ProducerInfo};
+pub use producers::{Legacy, Origin, ProducerInfo};
 pub use read::{Read, Slice};
 pub use search::{Found, Seek};
 pub use store::{Appended, Event, Lookup, Scrubbed, Store, Ticket};

@@ -6,8 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ottla_disk::{AlignedBuffer, Entry};
+use ottla_disk::{AlignedBuffer, BLOCK, Entry};
 use ottla_wire::{BatchHeader, Now};
+use prost::Message;
 
 use crate::catalog::Catalog;
 use crate::config::StoreConfig;
@@ -19,10 +20,15 @@ use crate::log::LogId;
 use crate::manifest::{self, Checkpoint};
 use crate::segment::{Extent, Slots};
 
+/// The percentages at which the journal is replayed, and the files are counted.
+const REPLAYED: u64 = 80;
+const COUNTED: u64 = 90;
+
 pub fn recover(
     files: &Files,
     config: &StoreConfig,
     now: Now,
+    report: &mut dyn FnMut(u64),
 ) -> Result<(Catalog, Journal), StoreError> {
     let manifest = match manifest::read(files)? {
         Some(manifest) => manifest,
@@ -37,10 +43,14 @@ pub fn recover(
     files.create_dir(TOPICS)?;
     let mut rewrite = Rewrite::new(files, config.tail_bytes / 4);
     if manifest.generation > 0 {
-        replay(Replay::open(files, cursor)?, &mut catalog, &mut rewrite)?;
+        let (journal, most) = (Replay::open(files, cursor)?, 2 * config.journal_bytes);
+        let advance = |bytes: u64| report(REPLAYED * bytes.min(most) / most);
+        replay(journal, &mut catalog, &mut rewrite, advance)?;
     }
     rewrite.flush()?;
+    report(REPLAYED);
     let strays = take_inventory(files, &mut catalog)?;
+    report(COUNTED);
     for log in catalog.logs.values_mut() {
         (log.syncing, log.synced) = (log.marks, log.marks);
     }
@@ -82,12 +92,18 @@ fn initialise(files: &Files, salt: u64) -> Result<Manifest, StoreError> {
     Ok(checkpoint.manifest)
 }
 
+/// `advance` hears about how many of the journal's bytes have been read.
 fn replay(
     mut journal: Replay,
     catalog: &mut Catalog,
     rewrite: &mut Rewrite<'_>,
+    mut advance: impl FnMut(u64),
 ) -> Result<(), StoreError> {
+    let mut read = 0;
     while let Some(records) = journal.next_frame()? {
+        let len: usize = records.iter().map(Message::encoded_len).sum();
+        read += len.next_multiple_of(BLOCK) as u64;
+        advance(read);
         for record in records {
             let id = LogId(record.log);
             match record.change.ok_or(UNREADABLE)? {

@@ -1,7 +1,8 @@
 //! The layout that the log file and the snapshot file share: a header, then checksummed frames.
 //!
 //! A frame is one write, and is synced before the next begins. So only the last one can be torn,
-//! and a bad frame with anything whole after it is damage.
+//! and a bad frame with anything whole after it is damage. An append ends with an empty frame, so
+//! that the last one never holds anything that was acknowledged.
 
 use std::io;
 use std::sync::Arc;
@@ -96,7 +97,8 @@ impl Appender {
     }
 
     pub fn append(&mut self, body: &[u8]) -> io::Result<()> {
-        self.write(Vec::new(), body)
+        self.write(Vec::new(), body)?;
+        self.write(Vec::new(), &[])
     }
 
     fn write(&mut self, mut bytes: Vec<u8>, body: &[u8]) -> io::Result<()> {

@@ -38,7 +38,11 @@ impl Content {
         let odds = [0.0, 0.5, 0.9, 1.0][rng.random_range(0..4)];
         self.write_back(0, || rng.random_bool(odds));
         if rng.random_bool(0.5) {
-            let len = rng.random_range(synced_len..=self.durable.len());
+            let mut len = rng.random_range(synced_len..=self.durable.len());
+            // A file that grows by whole sectors never ends inside one.
+            if (synced_len | self.durable.len()).is_multiple_of(SECTOR) {
+                len = len.next_multiple_of(SECTOR);
+            }
             self.durable.truncate(len);
         }
         self.cached.clone_from(&self.durable);

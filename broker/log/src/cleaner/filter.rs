@@ -6,6 +6,7 @@ use bytes::Bytes;
 use ottla_wire::{Batch, BatchBuilder, BatchError, Offset, ProducerId, Record};
 
 use super::{AbortedRanges, Pass};
+use crate::producers::Producer;
 use crate::segment::Removal;
 
 /// The rules for one rewrite, and what came of them.
@@ -15,7 +16,7 @@ pub struct Filter {
     /// Tombstones and markers go only if their batch ends at or below this offset.
     horizon: Offset,
     aborted: AbortedRanges,
-    last_batches: BTreeMap<ProducerId, (i16, Option<Offset>)>,
+    producers: BTreeMap<ProducerId, Box<Producer>>,
     pub next_removal: Option<Removal>,
     /// The end of the last batch that lost a tombstone or a marker to time.
     pub expired_to: Offset,
@@ -28,14 +29,14 @@ impl Filter {
         delete_retention_ms: i64,
         horizon: Offset,
         aborted: AbortedRanges,
-        last_batches: BTreeMap<ProducerId, (i16, Option<Offset>)>,
+        producers: BTreeMap<ProducerId, Box<Producer>>,
     ) -> Self {
         Self {
             unix_ms,
             delete_retention_ms,
             horizon,
             aborted,
-            last_batches,
+            producers,
             next_removal: None,
             expired_to: Offset::ZERO,
             removed_aborts: Vec::new(),
@@ -109,16 +110,10 @@ impl Filter {
     }
 
     /// Whether a batch stays even with no records. The last of the pass lets readers reach the end
-    /// of the log, and a producer's last tells a new replica its epoch and sequence.
+    /// of the log, and a producer's last five let a new replica recognise its retries.
     fn must_stay(&self, pass: &Pass, batch: &Batch<'_>) -> bool {
-        let last = batch
-            .producer_id()
-            .and_then(|id| self.last_batches.get(&id));
-        let is_producers_last = last.is_some_and(|&(epoch, end)| match end {
-            Some(end) => end == batch.end_offset(),
-            None => batch.is_control() && epoch == batch.producer_epoch(),
-        });
-        is_producers_last || batch.end_offset() >= pass.until
+        let producer = batch.producer_id().and_then(|id| self.producers.get(&id));
+        producer.is_some_and(|it| it.is_known_by(batch)) || batch.end_offset() >= pass.until
     }
 }
 

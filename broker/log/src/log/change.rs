@@ -7,7 +7,7 @@ use ottla_wire::{Batch, BatchHeader, LeaderEpoch, Offset};
 use super::{Epochs, Log, Marks};
 use crate::files::SegmentName;
 use crate::format::{self, Change};
-use crate::producers::Producers;
+use crate::producers::{Legacy, Producers};
 use crate::segment::{Place, Segment};
 
 impl Log {
@@ -54,6 +54,9 @@ impl Log {
             }
             Change::Truncate(cut) => self.truncate(Offset(cut.end), cut.position, garbage),
             Change::Reset(start) => self.reset(Offset(start), garbage),
+            Change::Inherit(ref legacy) => {
+                self.set_producers(Legacy(*legacy.clone()).producers(self.start()));
+            }
             Change::Delete(()) => self.reset(Offset::ZERO, garbage),
             Change::Start(start) => self.advance_start(Offset(start), garbage),
             Change::Committed(offset) => self.commit(Offset(offset)),
@@ -116,6 +119,7 @@ impl Log {
             .as_mut()
             .is_some_and(|producers| producers.truncate(end))
         {
+            self.legacy = Some(Box::new(self.legacy()));
             self.producers = None;
         }
         for marks in [&mut self.marks, &mut self.syncing, &mut self.synced] {
@@ -136,7 +140,7 @@ impl Log {
         self.tail.truncate(Offset::ZERO);
         self.tail.skip_to(start);
         self.epochs = Epochs::default();
-        self.producers = Some(Producers::default());
+        self.set_producers(Producers::default());
         self.marks = Marks {
             start,
             end: start,
@@ -159,10 +163,7 @@ impl Log {
             .segments
             .partition_point(|segment| segment.end <= start);
         self.remove_segments(0..gone, garbage);
-        let stored_from = self
-            .segments
-            .first()
-            .map_or(start, |first| first.base().min(start));
+        let stored_from = self.stored_from();
         self.tail.discard_up_to(stored_from);
         self.epochs.forget_before(stored_from);
         self.corrupt_at = self.corrupt_at.filter(|offset| *offset >= stored_from);

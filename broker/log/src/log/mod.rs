@@ -10,7 +10,7 @@ use ottla_wire::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
 use crate::config::LogConfig;
 use crate::format;
-use crate::producers::{ProducerInfo, Producers};
+use crate::producers::{Legacy, ProducerInfo, Producers};
 use crate::segment::{Segment, View};
 pub use epochs::Epochs;
 pub use tail::{Cached, Tail};
@@ -60,6 +60,8 @@ pub struct Log {
     pub(crate) epochs: Epochs,
     /// `None` while they are being read back from the segments.
     pub(crate) producers: Option<Producers>,
+    /// Meanwhile, what they owe to the batches before the start.
+    legacy: Option<Box<Legacy>>,
     pub(crate) tail: Tail,
     pub(crate) corrupt_at: Option<Offset>,
     /// Counts the times that batches were cut from the end.
@@ -148,6 +150,14 @@ impl Log {
         self.producers.as_ref()?.get(id)
     }
 
+    /// What a replica that begins at this log's start has to be told of its producers.
+    pub fn legacy(&self) -> Legacy {
+        match &self.producers {
+            Some(producers) => producers.legacy(self.start()),
+            None => self.legacy.as_deref().cloned().unwrap_or_default(),
+        }
+    }
+
     /// Whether its producers are being read back, after a truncation of committed batches. Until
     /// then it lists none, refuses their batches, and its last stable offset is its start.
     pub fn is_loading(&self) -> bool {
@@ -157,6 +167,16 @@ impl Log {
     /// The first offset known to be unreadable. Truncating there clears it.
     pub fn corrupt_at(&self) -> Option<Offset> {
         self.corrupt_at
+    }
+
+    pub(crate) fn set_producers(&mut self, producers: Producers) {
+        (self.producers, self.legacy) = (Some(producers), None);
+    }
+
+    /// The start, or the base of the segment that holds it.
+    pub(crate) fn stored_from(&self) -> Offset {
+        let first = self.segments.first();
+        first.map_or(self.start(), |first| first.base().min(self.start()))
     }
 
     pub(crate) fn producer_count(&self) -> usize {
@@ -236,6 +256,7 @@ impl Log {
             size: stored.segments.iter().map(|segment| segment.size).sum(),
             epochs: Epochs::restore(&stored.epochs),
             producers: stored.producers.as_ref().map(Producers::restore),
+            legacy: stored.legacy.clone().map(Legacy).map(Box::new),
             tail: Tail::new(marks.end),
             corrupt_at: None,
             cuts: 0,
@@ -256,6 +277,7 @@ impl Log {
             segments: self.segments.iter().map(Segment::stored).collect(),
             epochs: self.epochs.stored(),
             producers: self.producers.as_ref().map(Producers::stored),
+            legacy: self.legacy.as_ref().map(|legacy| legacy.0.clone()),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The idempotent and transactional producers of one log.
 //!
-//! Their state follows from the batches alone, so every replica has the same.
+//! Their state follows from the batches alone, so every replica has the same. One that starts after
+//! some batches were deleted inherits what those had told the others: a [`Legacy`].
 
+mod legacy;
 mod producer;
 mod transactions;
 
@@ -11,7 +13,8 @@ use ottla_wire::{Batch, BatchHeader, Marker, Offset, ProducerId};
 
 use crate::error::AppendError;
 use crate::format::{self, Sent};
-use producer::Producer;
+pub use legacy::Legacy;
+pub use producer::Producer;
 pub use producer::ProducerInfo;
 use transactions::Transactions;
 
@@ -68,12 +71,9 @@ impl Producers {
         self.current.iter().map(|(id, producer)| producer.info(*id))
     }
 
-    /// Each producer's epoch, and the end of its last batch of records in that epoch.
-    pub fn last_batches(&self) -> BTreeMap<ProducerId, (i16, Option<Offset>)> {
-        let producers = self.current.iter();
-        producers
-            .map(|(id, known)| (*id, (known.epoch, known.last_end())))
-            .collect()
+    /// The producers as they are now, for a job to consult.
+    pub fn snapshot(&self) -> BTreeMap<ProducerId, Box<Producer>> {
+        self.current.clone()
     }
 
     /// Whether a leader may append `batch` at `log_end`. A retry gives the batch that it repeats.

@@ -53,9 +53,24 @@ impl Producer {
         &self.recent[..self.recent_len.into()]
     }
 
-    /// The end of its last batch of records in this epoch.
-    pub fn last_end(&self) -> Option<Offset> {
-        self.recent().first().map(|sent| Offset(sent.end))
+    /// Whether a new replica needs `batch` to know the producer's epoch, or to recognise a retry.
+    pub fn is_known_by(&self, batch: &BatchHeader) -> bool {
+        match self.recent() {
+            [] => batch.is_control() && batch.producer_epoch() == self.epoch,
+            // Nothing is retried once its transaction has ended.
+            [last, ..] if batch.is_transactional() => last.end == batch.end_offset().0,
+            recent => recent.iter().any(|sent| sent.end == batch.end_offset().0),
+        }
+    }
+
+    /// What it owes to the batches before `start`, if anything. Applying the rest to that gives
+    /// the producer as it is.
+    pub fn before(mut self, start: Offset) -> Option<Self> {
+        let later = self.recent().partition_point(|sent| sent.end > start.0);
+        self.recent.copy_within(later.., 0);
+        self.recent_len -= later as u8;
+        self.transaction_start = self.transaction_start.filter(|first| *first < start);
+        (self.recent_len > 0 || self.transaction_start.is_some()).then_some(self)
     }
 
     fn last_sequence(&self) -> i32 {

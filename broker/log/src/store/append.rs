@@ -11,7 +11,7 @@ use crate::config::LogConfig;
 use crate::error::AppendError;
 use crate::format::{Append, Change, Roll, Sent, Truncate};
 use crate::log::{Cached, Log, LogId};
-use crate::producers::Origin;
+use crate::producers::{Legacy, Origin};
 
 /// Where a leader's batch is in the log.
 #[derive(Clone, Debug)]
@@ -123,7 +123,7 @@ impl Store {
         let header = first_cut.and_then(|cached| BatchHeader::parse(&cached.batch).ok());
         let boundary = header.map_or(end, |header| header.base_offset().min(end));
         if boundary < log.start() {
-            return self.reset(id, end.min(log.start()));
+            return self.reset(id, end.min(log.start()), log.legacy());
         }
         // If the cut is not in the tail, its exact position would take a read to find. Any later
         // position serves, because readers also stop at a segment's last offset.
@@ -135,16 +135,22 @@ impl Store {
         self.reload_if_needed(id);
     }
 
-    /// Empties the log, which then starts and ends at `start`.
-    pub fn reset(&mut self, id: LogId, start: Offset) {
+    /// Empties the log, which then starts and ends at `start`. `legacy` is that of a log which
+    /// starts there or later.
+    pub fn reset(&mut self, id: LogId, start: Offset, legacy: Legacy) {
         self.change(id, Change::Reset(start.0.max(0)));
+        if !legacy.0.current.is_empty() {
+            self.change(id, Change::Inherit(Box::new(legacy.0)));
+        }
     }
 
-    /// Drops the records before `start`, or before the high watermark if that is lower.
+    /// Drops the records before `start`, or before the high watermark if that is lower. While
+    /// producers are being read back from those records, it does nothing.
     pub fn advance_start(&mut self, id: LogId, start: Offset) {
         let log = self.log(id);
         let start = start.min(log.committed());
-        if start > log.start() {
+        let is_being_read = log.is_loading() && log.corrupt_at().is_none();
+        if start > log.start() && !is_being_read {
             self.change(id, Change::Start(start.0));
         }
     }

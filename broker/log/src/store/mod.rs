@@ -89,10 +89,20 @@ pub struct Store {
 impl Store {
     /// Recovers the store on `disk`, or makes one. This is the only call that blocks.
     pub fn open(disk: Arc<dyn Disk>, config: StoreConfig, now: Now) -> Result<Self, StoreError> {
+        Self::open_reporting(disk, config, now, drop)
+    }
+
+    /// [`Self::open`], which tells `report` how far recovery has come, in percent.
+    pub fn open_reporting(
+        disk: Arc<dyn Disk>,
+        config: StoreConfig,
+        now: Now,
+        mut report: impl FnMut(u64),
+    ) -> Result<Self, StoreError> {
         // Recovery may have to write all that the tails held.
         let reserve_bytes = config.tail_bytes as u64 * 3 / 2;
         let files = Arc::new(Files::new(disk, config.open_files.max(1), reserve_bytes));
-        let (catalog, journal) = recover(&files, &config, now)?;
+        let (catalog, journal) = recover(&files, &config, now, &mut report)?;
         let mut store = Self {
             rounds: Rounds::new(journal),
             cache: Cache::new(config.tail_bytes),

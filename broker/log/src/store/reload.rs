@@ -84,7 +84,7 @@ impl Store {
             }
             reload.producers.transactions.forget_before(log.start());
             self.catalog
-                .edit(id, |log| log.producers = Some(reload.producers));
+                .edit(id, |log| log.set_producers(reload.producers));
             self.events.push_back(Event::Loaded(id));
         }
         None
@@ -92,10 +92,12 @@ impl Store {
 
     fn begin_reload(&mut self, now: Now) -> Option<Reload> {
         let id = self.cleaner.loading.pop_first()?;
+        let log = self.catalog.logs.get(&id);
+        let inherited = log.map(|log| log.legacy().producers(log.stored_from()));
         Some(Reload {
             id,
-            removals: self.catalog.logs.get(&id).map_or(0, |log| log.removals),
-            producers: Producers::default(),
+            removals: log.map_or(0, |log| log.removals),
+            producers: inherited.unwrap_or_default(),
             next: Offset::ZERO,
             committed: Offset::ZERO,
             unix_ms: now.unix_ms,

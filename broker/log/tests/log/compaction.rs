@@ -227,27 +227,58 @@ fn a_marker_goes_only_after_its_transactions_records_and_below_the_horizon() {
 }
 
 #[test]
-fn a_new_replica_learns_a_producers_sequence_from_a_batch_that_was_emptied() {
-    let mut rig = Rig::new(compacted(RULES));
-    rig.append(keyed(from_producer(1, 3, 0), "a", Some("1")));
+fn a_new_replica_recognises_each_possible_retry_by_a_batch_that_was_emptied() {
+    let mut rig = Rig::new(LogConfig {
+        segment_bytes: 1_000,
+        ..compacted(RULES)
+    });
+    let sent = |sequence| keyed(from_producer(1, 3, sequence), "a", Some("1"));
+    (0..7).for_each(|sequence| drop(rig.append(sent(sequence))));
     rig.append(plain("a", Some("2")));
     compact(&mut rig);
     assert_eq!(records(&mut rig), ["a=2"]);
     let read = Read {
         max_bytes: 1,
-        ..everything(Offset::ZERO, Offset(2))
+        ..everything(Offset::ZERO, Offset(8))
     };
     assert_eq!(
         rig.read(read).unwrap().next,
-        Offset(2),
+        Offset(8),
         "a read goes on to a live record"
     );
-    let copy = rig.store.create(partition(1), LogConfig::default());
-    for batch in rig.batches() {
-        rig.store.append_as_follower(copy, batch, rig.now).unwrap();
+    let batches = rig.batches();
+    rig.id = rig.store.create(partition(1), LogConfig::default());
+    for batch in batches {
+        rig.store
+            .append_as_follower(rig.id, batch, rig.now)
+            .unwrap();
     }
-    let known = rig.store.log(copy).producer(ProducerId(1)).unwrap();
-    assert_eq!((known.epoch, known.last_sequence), (3, 0));
+    for sequence in 2..7 {
+        assert_eq!(rig.append(sent(sequence)).base, Offset(sequence.into()));
+    }
+}
+
+#[test]
+fn a_batch_that_grows_when_it_is_compressed_again_may_overflow_its_segment() {
+    // Its tombstone gets a time to go, and every timestamp is then counted from that.
+    let mut builder = ottla_wire::BatchBuilder::new(ottla_wire::Compression::Snappy);
+    let mut rng = SmallRng::seed_from_u64(0);
+    for key in 0..100 {
+        let (timestamp, value) = (rng.random_range(0..50), (key > 0).then_some(&b"v"[..]));
+        builder.push(timestamp, Some(key.to_string().as_bytes()), value);
+    }
+    let batch = builder.finish();
+    let segment_bytes = batch.len() as u64;
+    let mut rig = Rig::new(LogConfig {
+        segment_bytes,
+        ..compacted(RULES)
+    });
+    rig.append(batch);
+    let before = records(&mut rig);
+    compact(&mut rig);
+    rig.cut_power();
+    assert!(rig.batches()[0].len() as u64 > segment_bytes);
+    assert_eq!(records(&mut rig), before);
 }
 
 /// Appends a record or a whole transaction, and notes what a consumer must make of it.

@@ -110,20 +110,43 @@ fn a_missing_segment_is_reported_on_every_opening_until_it_is_dealt_with() {
     assert!(!rig.store.was_damaged());
 }
 
+/// Three frames of a block each. Those after the first fill two sectors.
+fn three_frames() -> Rig {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.fill(3, 600);
+    rig
+}
+
+/// The log's end and whether damage is reported. That must outlast a second crash.
+fn recovered(mut rig: Rig) -> (i64, bool) {
+    let [first, second] = [(); 2].map(|()| {
+        rig.cut_power();
+        (rig.log().end().0, rig.store.was_damaged())
+    });
+    assert_eq!(first, second);
+    first
+}
+
 #[test]
-fn a_bad_frame_before_a_good_one_is_damage_and_a_bad_last_one_is_a_torn_write() {
-    for (frame, end, is_damage) in [(1, 1, true), (2, 2, false)] {
-        let mut rig = Rig::new(LogConfig::default());
-        rig.fill(3, 100);
-        rig.disk.flip_bit("journal-0", (frame * 4_096 + 100) * 8);
-        // The flag must outlast a crash before the cluster hears of it.
-        for _ in 0..2 {
-            rig.cut_power();
-            assert_eq!(
-                (rig.log().end(), rig.store.was_damaged()),
-                (Offset(end), is_damage)
-            );
+fn a_flipped_bit_in_any_frame_is_damage_even_in_the_very_last() {
+    for frame in 1..3 {
+        for bit in (0..1024 * 8).step_by(101) {
+            let rig = three_frames();
+            rig.disk.flip_bit("journal-0", frame * 4_096 * 8 + bit);
+            assert_eq!(recovered(rig), (frame as i64, true), "bit {bit}");
         }
+    }
+}
+
+#[test]
+fn a_sector_that_never_landed_is_a_torn_write_in_the_last_frame_and_damage_in_another() {
+    for (frame, sector, is_damage) in [(1, 0, true), (1, 1, true), (2, 0, false), (2, 1, false)] {
+        let rig = three_frames();
+        let journal = rig.disk.open("journal-0", Mode::Existing).unwrap();
+        let position = frame * 4_096 + sector * 512;
+        journal.write_all_at(&[0; 512], position).unwrap();
+        journal.sync().unwrap();
+        assert_eq!(recovered(rig), (frame as i64, is_damage));
     }
 }
 
@@ -167,9 +190,6 @@ fn a_flipped_bit_in_any_file_is_harmless_or_reported() {
         for _ in 0..rng.random_range(1..30) {
             appended.extend(rig.fill(1, rng.random_range(0..4_000)));
         }
-        // Saving the high watermark puts a frame after the last one with a batch.
-        rig.commit();
-        rig.wait(1);
         let files = rig.disk.files();
         let (path, len) = &files[rng.random_range(0..files.len())];
         rig.disk.flip_bit(path, rng.random_range(0..len * 8));

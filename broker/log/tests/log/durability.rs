@@ -145,7 +145,7 @@ fn a_round_that_was_out_during_a_truncation_does_not_vouch_for_the_new_batches()
 fn a_reset_vouches_for_nothing_until_it_is_durable() {
     let mut rig = Rig::new(LogConfig::default());
     rig.fill(2, 10);
-    rig.store.reset(rig.id, Offset(50));
+    rig.store.reset(rig.id, Offset(50), Default::default());
     assert_eq!(
         (rig.log().end(), rig.log().synced_end()),
         (Offset(50), Offset::ZERO)

@@ -94,3 +94,16 @@ fn a_store_opens_on_a_full_disk_and_deleting_a_log_frees_it() {
     rig.settle();
     assert!(!rig.store.is_full());
 }
+
+#[test]
+fn recovery_reports_progress_that_rises_with_the_journal() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.fill(5, 100);
+    rig.disk.crash();
+    let (disk, mut heard) = (std::sync::Arc::new(rig.disk.clone()), Vec::new());
+    let report = |percent| heard.push(percent);
+    ottla_log::Store::open_reporting(disk, rig.config, rig.now, report).unwrap();
+    heard.dedup();
+    assert!(heard.is_sorted() && heard.len() > 5, "{heard:?}");
+    assert!(heard.ends_with(&[80, 90]), "{heard:?}");
+}

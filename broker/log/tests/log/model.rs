@@ -212,8 +212,8 @@ impl Run {
         let model = self.models.get_mut(&id).unwrap();
         if self.rng.random_bool(0.3) {
             *model = Model::at(start + self.rng.random_range(0..20));
-            self.rig.store.reset(id, model.start);
-        } else {
+            self.rig.store.reset(id, model.start, Default::default());
+        } else if !self.rig.store.log(id).is_loading() {
             self.rig.store.advance_start(id, start);
             model.start = start.min(self.rig.store.log(id).committed());
         }

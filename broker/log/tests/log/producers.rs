@@ -233,3 +233,29 @@ fn a_marker_from_a_replaced_coordinator_is_fenced() {
     let code = refusal(&mut rig, marker(1, 0, false), Origin::Coordinator);
     assert_eq!(code, ErrorCode::TransactionCoordinatorFenced);
 }
+
+#[test]
+fn a_retry_of_a_deleted_batch_is_recognised_after_a_repair_and_after_starting_over() {
+    // The first cut has the producers read back, and the second empties the log.
+    for cut in [3, 1] {
+        let mut rig = Rig::new(crate::rig::segments_of(1));
+        let sent = |sequence| keyed(from_producer(1, 0, sequence), "key", None);
+        let stored = Vec::from_iter((0..4).map(|sequence| rig.append(sent(sequence)).batch));
+        rig.commit();
+        rig.store.advance_start(rig.id, Offset(2));
+        rig.store.truncate(rig.id, Offset(cut));
+        rig.close();
+        rig.cut_power();
+        let refill = stored[cut as usize..].concat().into();
+        rig.store
+            .append_as_follower(rig.id, refill, rig.now)
+            .unwrap();
+        for sequence in 0..5 {
+            let retry = rig.append(sent(sequence));
+            assert_eq!(
+                (retry.base.0, retry.duplicate),
+                (sequence.into(), sequence < 4)
+            );
+        }
+    }
+}

@@ -121,7 +121,7 @@ fn a_follower_takes_none_of_a_run_with_a_bad_batch() {
 #[test]
 fn the_first_batch_after_a_reset_may_begin_before_the_start() {
     let mut rig = Rig::new(LogConfig::default());
-    rig.store.reset(rig.id, Offset(12));
+    rig.store.reset(rig.id, Offset(12), Default::default());
     let batch = stamped(5, 10, 3).freeze();
     rig.store
         .append_as_follower(rig.id, batch.clone(), START)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ottla_log::LogId;
+use ottla_log::{Legacy, LogId};
 use ottla_wire::{LeaderEpoch, Moment, NodeId, Offset, PartitionId};
 
 use super::message::{Follow, Held, Marks, Message, StreamId};
@@ -113,16 +113,23 @@ impl Follower {
 
     pub(super) fn cut(&mut self, end: Offset, shared: &mut Shared) {
         tracing::debug!(partition = %self.partition, %end, "truncating");
-        if end <= shared.store.log(self.log).start() {
-            shared.store.reset(self.log, end);
+        let log = shared.store.log(self.log);
+        if end <= log.start() {
+            shared.store.reset(self.log, end, log.legacy());
         } else {
             shared.store.truncate(self.log, end);
         }
     }
 
-    pub(super) fn handle_restart(&mut self, stream: StreamId, start: Offset, shared: &mut Shared) {
+    pub(super) fn handle_restart(
+        &mut self,
+        stream: StreamId,
+        start: Offset,
+        legacy: Legacy,
+        shared: &mut Shared,
+    ) {
         if self.is_current(stream) && start >= Offset::ZERO {
-            shared.store.reset(self.log, start);
+            shared.store.reset(self.log, start, legacy);
             self.follow(shared);
         }
     }

@@ -242,18 +242,18 @@ impl Leader {
     /// What the follower has to do before its log is a prefix of ours, if anything.
     fn mismatch(&self, follow: &Follow, shared: &Shared) -> Option<Message<Payload>> {
         let log = shared.store.log(self.log);
-        let restart = Some(Message::Restart(follow.stream, log.start()));
+        let restart = || Message::Restart(follow.stream, log.start(), log.legacy());
         if follow.end < log.start() {
-            return restart;
+            return Some(restart());
         }
         if follow.last_epoch == LeaderEpoch::NONE {
             // An empty log ends where committed records were deleted: it has nothing to dispute.
-            return restart.filter(|_| follow.end > log.end());
+            return (follow.end > log.end()).then(restart);
         }
         match log.epoch_end(follow.last_epoch) {
             Some((epoch, end)) if epoch == follow.last_epoch && end >= follow.end => None,
             Some((epoch, end)) => Some(Message::Diverged(follow.stream, epoch, end)),
-            None => restart,
+            None => Some(restart()),
         }
     }
 
@@ -326,7 +326,7 @@ impl Leader {
         let (position, stream) = self.find_stream(node, Feed::Queued)?;
         let log = shared.store.log(id);
         if stream.sent < log.start() {
-            shared.send(node, Message::Restart(stream.id, log.start()));
+            shared.send(node, Message::Restart(stream.id, log.start(), log.legacy()));
             self.followers[position].stream = None;
             return None;
         }

@@ -6,6 +6,7 @@
 use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
+use ottla_log::Legacy;
 use ottla_metadata::MetadataIndex;
 use ottla_wire::{BrokerEpoch, FrameWriter, LeaderEpoch, Offset, PartitionId, Payload, TopicId};
 use uuid::Uuid;
@@ -51,7 +52,7 @@ pub(super) struct Held {
 }
 
 /// `R` holds records: a [`Payload`] on the way out, and [`Bytes`] on the way in.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Message<R> {
     Ping,
     /// The sender has taken in this many more bytes of frames, and has room for as many again.
@@ -60,7 +61,7 @@ pub(super) enum Message<R> {
     /// The nearest epoch that the leader has, and where it ends there.
     Diverged(StreamId, LeaderEpoch, Offset),
     /// The logs have nothing in common: start again, empty, from this offset.
-    Restart(StreamId, Offset),
+    Restart(StreamId, Offset, Legacy),
     /// The next batches, if any. The first push of a stream says that the logs match.
     Push(StreamId, Marks, R),
     Ack(StreamId, Held),
@@ -74,6 +75,8 @@ pub(crate) enum Malformed {
     Short,
     #[error("a message has the unknown tag {0}")]
     Tag(u8),
+    #[error("the producers in a message are unreadable")]
+    Legacy,
 }
 
 impl From<TryGetError> for Malformed {
@@ -117,9 +120,10 @@ impl Message<Payload> {
                 out.put_i32(epoch.0);
                 out.put_i64(end.0);
             }
-            Self::Restart(stream, start) => {
+            Self::Restart(stream, start, legacy) => {
                 put_stream(out, 4, stream);
                 out.put_i64(start.0);
+                put_bytes(frame, legacy.encode().into());
             }
             Self::Push(stream, marks, records) => {
                 put_stream(out, 5, stream);
@@ -153,7 +157,11 @@ impl Message<Bytes> {
                 end: offset(frame)?,
             }),
             3 => Self::Diverged(stream(frame)?, epoch(frame)?, offset(frame)?),
-            4 => Self::Restart(stream(frame)?, offset(frame)?),
+            4 => {
+                let (stream, start) = (stream(frame)?, offset(frame)?);
+                let legacy = Legacy::decode(bytes(frame)?).ok_or(Malformed::Legacy)?;
+                Self::Restart(stream, start, legacy)
+            }
             5 => {
                 let stream = stream(frame)?;
                 let marks = Marks {
@@ -253,6 +261,7 @@ mod tests {
             cleaned: Offset(3),
         };
         let offsets = format!("{:016x}{:016x}{:016x}", 1, 2, 3);
+        let legacy = Legacy::decode(Bytes::from_static(b"\x0a\x02\x08\x07")).unwrap();
         let abc = || R::from(Bytes::from_static(b"abc"));
         vec![
             (Message::Ping, "00".into()),
@@ -266,8 +275,8 @@ mod tests {
                 format!("03{STREAM}00000007{:016x}", 8),
             ),
             (
-                Message::Restart(stream, Offset(8)),
-                format!("04{STREAM}{:016x}", 8),
+                Message::Restart(stream, Offset(8), legacy),
+                format!("04{STREAM}{:016x}000000040a020807", 8),
             ),
             (
                 Message::Push(stream, marks, abc()),

@@ -285,6 +285,7 @@ impl Replicas {
             Event::Cleaned(log) => self.handle_log_changed(log, Leader::review_horizon),
             Event::Corrupt(log, _) => self.handle_corrupt(log),
             Event::Loaded(log) => {
+                self.handle_log_changed(log, Leader::announce_marks);
                 let partition = self.shared.store.log(log).partition();
                 self.shared.changes.push_back(Change::Readable(partition));
             }

@@ -69,9 +69,9 @@ impl Replicas {
                     follower.handle_diverged(stream, epoch, end, shared);
                 }
             }
-            Message::Restart(stream, start) => {
+            Message::Restart(stream, start, legacy) => {
                 if let Some((follower, shared)) = self.following(stream.partition, from) {
-                    follower.handle_restart(stream, start, shared);
+                    follower.handle_restart(stream, start, legacy, shared);
                 }
             }
             Message::Push(stream, marks, records) => {

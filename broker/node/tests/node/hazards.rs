@@ -153,15 +153,19 @@ fn a_commit_that_was_acknowledged_is_finished_by_the_next_coordinator() {
     );
 }
 
-#[test]
-fn deleting_records_waits_for_every_live_replica_and_is_refused_on_a_compacted_topic() {
+fn delete_first_record(timeout_ms: i32) -> DeleteRecordsRequest {
     let partitions = vec![DeleteRecordsPartition::default().with_offset(1)];
     let topic = DeleteRecordsTopic::default()
         .with_name(topic_name())
         .with_partitions(partitions);
-    let request = DeleteRecordsRequest::default()
+    DeleteRecordsRequest::default()
         .with_topics(vec![topic])
-        .with_timeout_ms(30_000);
+        .with_timeout_ms(timeout_ms)
+}
+
+#[test]
+fn deleting_records_waits_for_every_live_replica_and_is_refused_on_a_compacted_topic() {
+    let request = delete_first_record(30_000);
     for (policy, expected) in [
         ("delete", Ok(1)),
         ("compact", Err(ErrorCode::PolicyViolation)),
@@ -181,13 +185,7 @@ fn deleting_records_waits_for_every_live_replica_and_is_refused_on_a_compacted_t
 
 #[test]
 fn deleting_records_from_a_lone_replica_outwaits_its_sync_even_with_a_timeout_of_zero() {
-    let partitions = vec![DeleteRecordsPartition::default().with_offset(1)];
-    let topic = DeleteRecordsTopic::default()
-        .with_name(topic_name())
-        .with_partitions(partitions);
-    let delete = DeleteRecordsRequest::default()
-        .with_topics(vec![topic])
-        .with_timeout_ms(0);
+    let delete = delete_first_record(0);
     let mut cluster = Cluster::new();
     cluster.commit_value(LEADER, "a");
     cluster.change(|partition| {
@@ -220,4 +218,22 @@ fn a_diverged_follower_commits_none_of_the_records_that_it_has_to_cut() {
     cluster.pass(200);
     assert_eq!(cluster.log(1).committed(), Offset(2));
     assert_eq!(cluster.log(1).epoch_at(Offset(1)), Some(LeaderEpoch(1)));
+}
+
+#[test]
+fn a_replica_that_began_after_a_batch_was_deleted_still_recognises_its_retry() {
+    let mut cluster = Cluster::new();
+    let send = |cluster: &mut Cluster, leader, sequence| {
+        let builder = BatchBuilder::new(Compression::None).producer(ProducerId(7), 0, sequence);
+        let asked = cluster.ask(leader, 10, &produce_batch(0, -1, batch(builder, "value")));
+        assert_eq!(cluster.written(&asked), Some(Ok(sequence.into())));
+    };
+    (0..2).for_each(|sequence| send(&mut cluster, LEADER, sequence));
+    cluster.call(LEADER, 2, &delete_first_record(30_000));
+    cluster.set_isr(&[1, 2]);
+    cluster.start(3, ottla_disk::MemoryDisk::new(0));
+    cluster.power_cycle(3);
+    assert_eq!(cluster.log(3).start(), Offset(1));
+    cluster.elect(3, &[1, 2, 3]);
+    (0..3).for_each(|sequence| send(&mut cluster, 3, sequence));
 }

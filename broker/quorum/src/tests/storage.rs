@@ -139,12 +139,13 @@ async fn entries_that_were_cut_off_stay_gone_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_flipped_bit_before_the_last_write_is_refused_and_not_taken_for_a_torn_tail() {
+async fn a_flipped_bit_in_any_acknowledged_write_is_refused_and_not_taken_for_a_torn_tail() {
     let disk = MemoryDisk::new(0);
     let mut store = blank(&disk);
     store.blocking_append([entry(1, 0, 8)]).await.unwrap();
-    let synced = contents(&disk, "log").len() as u64;
     store.blocking_append([entry(1, 1, 8)]).await.unwrap();
+    let empty_frame = 12;
+    let synced = contents(&disk, "log").len() as u64 - empty_frame;
     for bit in 0..synced * 8 {
         disk.flip_bit("log", bit);
         let error = open(&disk).err().expect("damage was accepted").to_string();

@@ -10,9 +10,8 @@ use super::RecordId;
 pub struct Doubled(BTreeMap<RecordId, Offset>);
 
 impl Doubled {
-    pub fn check(&mut self, id: RecordId, partition: PartitionId, offset: Offset, kept: Offset) {
-        let first = self.0.insert(id, offset).filter(|first| *first >= kept);
-        let first = first.unwrap_or(offset);
+    pub fn check(&mut self, id: RecordId, partition: PartitionId, offset: Offset) {
+        let first = *self.0.entry(id).or_insert(offset);
         assert!(
             first == offset,
             "doubled: {id:?} is in {partition} at {first} and at {offset}"

@@ -18,8 +18,6 @@ mod watermark;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 use ottla_control::ControlPlane;
 use ottla_wire::{Offset, PartitionId};
 
@@ -28,7 +26,6 @@ pub use offsets::Slot;
 pub use owners::Tenure;
 pub use transactions::TransactionId;
 
-use crate::audit::log_of;
 use crate::clients::records::Entry;
 use crate::cluster::Cluster;
 use crate::scenario::{Scenario, Topic};
@@ -60,9 +57,6 @@ impl Replica {
 pub struct Checkers {
     pub metadata: metadata::Metadata,
     pub ledger: ledger::Ledger,
-    /// The highest start of any replica. One that began copying there knows no earlier producer, so
-    /// as in Kafka it takes a retry of a record that has been deleted for a new record.
-    kept: BTreeMap<PartitionId, Offset>,
     doubled: doubled::Doubled,
     reordered: reordered::Reordered,
     pub durability: durability::Durability,
@@ -78,7 +72,6 @@ impl Checkers {
         Self {
             metadata: metadata::Metadata::new(bystander),
             ledger: Default::default(),
-            kept: BTreeMap::new(),
             doubled: Default::default(),
             reordered: Default::default(),
             durability: Default::default(),
@@ -94,13 +87,11 @@ impl Checkers {
     pub fn committed(&mut self, partition: PartitionId, offset: Offset, content: Content) {
         diverging::check(&self.ledger, partition, offset, content);
         self.ledger.insert(partition, offset, content);
-        let kept = self.kept.get(&partition).copied().unwrap_or(Offset::ZERO);
         if let Content::Record(id) = content
-            && offset >= kept
             && let Some(writer) = self.ledger.sent(id).writer
         {
-            self.doubled.check(id, partition, offset, kept);
-            self.reordered.check(writer, id, partition, offset, kept);
+            self.doubled.check(id, partition, offset);
+            self.reordered.check(writer, id, partition, offset);
         }
     }
 
@@ -116,10 +107,6 @@ impl Checkers {
 
     pub fn promise(&mut self, partition: PartitionId, end: Offset, cluster: &Cluster) {
         if self.durability.raise(partition, end) {
-            let nodes = cluster.machines.iter().filter_map(|machine| machine.node());
-            let logs = nodes.filter_map(|node| log_of(node.store(), partition));
-            let kept = self.kept.entry(partition).or_insert(Offset::ZERO);
-            *kept = logs.map(|log| log.start()).fold(*kept, Offset::max);
             self.durability
                 .check(partition, self.metadata.image(), cluster);
         }

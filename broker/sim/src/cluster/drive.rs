@@ -24,6 +24,9 @@ pub struct Drive {
     pub slow_until: Moment,
     pub hung_until: Moment,
     full_until: Option<Moment>,
+    /// It was filled when the store had no reserve: before its first start, or right after it had
+    /// given the reserve up.
+    lacks_reserve: bool,
     /// The disk has been made to fail since the process last ended, so the process may give up.
     pub has_failed: bool,
     /// A bit has been flipped on it, which nothing is bound to notice until it is read.
@@ -42,6 +45,7 @@ impl Drive {
             slow_until: Moment(0),
             hung_until: Moment(0),
             full_until: None,
+            lacks_reserve: false,
             has_failed: false,
             is_corrupt: false,
         }
@@ -106,14 +110,17 @@ impl Drive {
     }
 
     pub fn fill(&mut self, until: Moment) {
-        let used: u64 = self.disk.files().iter().map(|(_, len)| len).sum();
+        let files = self.disk.files();
+        let used: u64 = files.iter().map(|(_, len)| len).sum();
+        self.lacks_reserve = !files.iter().any(|(path, _)| path == "reserve");
         self.disk
             .set_capacity(used + self.dice.pick(&[0, 2000, 20_000]));
         self.full_until = Some(until);
     }
 
-    pub fn is_full(&self) -> bool {
-        self.full_until.is_some()
+    /// Whether there is not a byte to be had, so that nothing could start on it.
+    pub fn is_exhausted(&self) -> bool {
+        self.full_until.is_some() && self.lacks_reserve
     }
 
     pub fn flip_a_bit(&mut self) {

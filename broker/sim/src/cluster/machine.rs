@@ -179,7 +179,7 @@ impl Machine {
         let store = match self.open_store() {
             Ok(store) => store,
             Err(error) => {
-                let is_excused = self.drive.has_failed || self.drive.is_full();
+                let is_excused = self.drive.has_failed || self.drive.is_exhausted();
                 assert!(is_excused, "node {} cannot recover: {error}", self.id);
                 tracing::warn!(%error, "could not start");
                 self.drive.disk.crash();
