@@ -223,12 +223,12 @@ impl Broker {
             cleaner_interval: settings.log_cleaner_backoff,
             ..defaults
         };
-        let open = |disk| ottla_log::Store::open(disk, config, clock.now());
-        Ok((
-            metadata,
+        let records = self.dir.showing_progress(|report| {
+            let open = |disk| ottla_log::Store::open_reporting(disk, config, clock.now(), report);
             self.dir
-                .with_records(|disk| open(disk).map_err(io::Error::other))?,
-        ))
+                .with_records(|disk| open(disk).map_err(io::Error::other))
+        })?;
+        Ok((metadata, records))
     }
 
     fn seeds(&self) -> Addresses {

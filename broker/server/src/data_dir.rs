@@ -15,6 +15,8 @@ use crate::{Error, Problem};
 
 const IDENTITY: &str = "identity.json";
 const DRAFT: &str = "identity.json.new";
+/// The percentage that recovery has reached, while it runs. The sidecar reads it.
+const RECOVERY: &str = ".recovery";
 const QUORUM: &str = "quorum";
 const RECORDS: &str = "records";
 
@@ -131,6 +133,22 @@ impl DataDir {
             self.save()
         };
         joined().map_err(|problem| self.error(problem))
+    }
+
+    /// Runs `recover`, and shows the progress that it reports. After a failure the last figure
+    /// stays. A disk that can't take the figure is no reason not to start.
+    pub fn showing_progress<T>(
+        &self,
+        recover: impl FnOnce(&mut dyn FnMut(u64)) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (path, mut shown) = (self.path.join(RECOVERY), None);
+        let mut show = |percent: u64| {
+            if shown.replace(percent) != Some(percent) {
+                fs::write(&path, percent.to_string()).ok();
+            }
+        };
+        show(0);
+        recover(&mut show).inspect(|_| drop(fs::remove_file(&path)))
     }
 
     pub fn with_quorum<T>(
