@@ -38,6 +38,7 @@ pub enum ConfigResource<'a> {
     Broker(NodeId),
     /// The settings of every broker that does not override them.
     Cluster,
+    Group(&'a str),
 }
 
 impl ConfigResource<'_> {
@@ -47,6 +48,7 @@ impl ConfigResource<'_> {
             Self::Topic(name) => (2, name.to_owned()),
             Self::Broker(node) => (4, node.to_string()),
             Self::Cluster => (4, String::new()),
+            Self::Group(id) => (32, id.to_owned()),
         }
     }
 
@@ -55,6 +57,7 @@ impl ConfigResource<'_> {
             Self::Topic(name) => format!("topic {name:?}"),
             Self::Broker(node) => format!("broker {node}"),
             Self::Cluster => "the cluster's settings".to_owned(),
+            Self::Group(id) => format!("group {id:?}"),
         }
     }
 }
@@ -152,7 +155,7 @@ impl Client {
     async fn owner(&mut self, resource: ConfigResource<'_>) -> Result<&mut Connection> {
         match resource {
             ConfigResource::Broker(node) => self.broker(node).await,
-            ConfigResource::Topic(_) | ConfigResource::Cluster => self.any().await,
+            _ => self.any().await,
         }
     }
 }

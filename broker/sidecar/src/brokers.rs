@@ -14,6 +14,9 @@ use crate::Result;
 
 /// How long a step is repeated while leadership moves.
 const PATIENCE: Duration = Duration::from_secs(120);
+const PAUSE: Duration = Duration::from_millis(100);
+/// A longer wait is logged.
+const NOTICE: Duration = Duration::from_secs(1);
 const CORRELATION_ID_LEN: usize = 4;
 
 /// Where a cluster is reached. Each worker makes a client of its own from it.
@@ -72,16 +75,22 @@ pub async fn call(connection: &mut Connection, session: u64, step: Step) -> Resu
     Ok(answer)
 }
 
-/// Repeats a step that is safe to repeat, while the cluster is in motion.
+/// Repeats a step that is safe to repeat, while the cluster is in motion or the store is away.
 pub async fn patiently<T>(mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
+    let (mut first_failure, mut next_notice) = (None, NOTICE);
     loop {
-        match step().await {
-            Err(error) if error.is_passing() && began.elapsed() < PATIENCE => {
-                tracing::debug!(%error, "trying again");
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
+        let error = match step().await {
+            Err(error) if error.is_passing() => error,
             outcome => return outcome,
+        };
+        let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
+        if waited >= PATIENCE {
+            return Err(error);
         }
+        if waited >= next_notice {
+            tracing::warn!(%error, "still trying");
+            next_notice = waited * 2;
+        }
+        tokio::time::sleep(PAUSE).await;
     }
 }

@@ -10,6 +10,8 @@ pub enum Error {
     Broker(#[from] ottla_client::Error),
     #[error("the object store failed: {0}")]
     Store(String),
+    #[error("the object store refused: {0}")]
+    Denied(String),
     #[error("{0}")]
     Location(String),
     #[error(
@@ -22,6 +24,8 @@ pub enum Error {
     Damaged { object: String, cause: String },
     #[error("the archive has no restore point{0}")]
     NoPoint(String),
+    #[error("another backup has just made a point")]
+    Overtaken,
     /// The cluster changed under an attempt. The next is likely to work.
     #[error("{0}")]
     Moved(String),
@@ -43,13 +47,14 @@ impl Error {
     pub(crate) fn is_busy(&self) -> bool {
         let busy = Some(ErrorCode::ConcurrentTransactions);
         matches!(self, Self::Broker(error) if error.code() == busy)
+            || matches!(self, Self::Overtaken)
     }
 
-    /// Whether it comes of a cluster in motion.
-    pub fn is_passing(&self) -> bool {
+    /// Whether it comes of a cluster in motion, or of a store that is away or overloaded.
+    pub(crate) fn is_passing(&self) -> bool {
         match self {
             Self::Broker(error) => error.is_retriable() || self.is_busy(),
-            Self::Moved(_) => true,
+            Self::Moved(_) | Self::Overtaken | Self::Store(_) => true,
             _ => false,
         }
     }
@@ -57,8 +62,10 @@ impl Error {
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
+        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
         match error {
-            object_store::Error::NotFound { path, .. } => Self::damaged(path, "it is missing"),
+            NotFound { path, .. } => Self::damaged(path, "it is missing"),
+            PermissionDenied { .. } | Unauthenticated { .. } => Self::Denied(error.to_string()),
             other => Self::Store(other.to_string()),
         }
     }

@@ -35,6 +35,8 @@ pub struct Volume {
     pub read_only: bool,
     pub node: Option<i32>,
     pub disk: Option<String>,
+    /// From 0 to 1, while the broker recovers its logs or has failed to.
+    pub recovery: Option<f64>,
     pub error: Option<String>,
 }
 
@@ -104,6 +106,11 @@ fn samples(status: &Status) -> Vec<(&'static str, &'static str, Option<f64>)> {
             "broker_up",
             "Whether the broker answers.",
             flag(status.broker_up),
+        ),
+        (
+            "recovery_progress_ratio",
+            "How far the broker has recovered its logs.",
+            volume.recovery.or(status.broker_up.then_some(1.0)),
         ),
         (
             "volume_size_bytes",

@@ -18,6 +18,8 @@ const WINDOW: usize = 15;
 const TICKS_A_PROBE: usize = 10;
 /// A broker passes over names with a leading dot.
 const PROBE: &str = ".sync-probe";
+/// The broker keeps a percentage there while it recovers its logs.
+const RECOVERY: &str = ".recovery";
 
 #[derive(Default, Deserialize)]
 struct Identity {
@@ -77,6 +79,7 @@ fn look(dir: &Path, last: Volume, must_probe: bool) -> io::Result<Volume> {
     let stat = rustix::fs::statvfs(dir)?;
     let identity = fs::read(dir.join("identity.json")).unwrap_or_default();
     let identity: Identity = serde_json::from_slice(&identity).unwrap_or_default();
+    let recovery = fs::read_to_string(dir.join(RECOVERY)).ok();
     let mut volume = Volume {
         total_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
         free_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
@@ -85,6 +88,7 @@ fn look(dir: &Path, last: Volume, must_probe: bool) -> io::Result<Volume> {
         read_only: stat.f_flag.contains(StatVfsMountFlags::RDONLY),
         node: identity.node,
         disk: identity.disk,
+        recovery: recovery.map(|percent| percent.parse().unwrap_or(0.0) / 100.0),
         ..last
     };
     if must_probe {

@@ -21,6 +21,8 @@ const MAX_BYTES: usize = 64 << 10;
 const LOW: f64 = 0.25;
 /// Growing takes a pass of ours, a resize and a kubelet's sync.
 const LEAD_SECONDS: f64 = 120.0;
+/// A sync that takes this long is no burst of load.
+const STUCK_SECONDS: f64 = 10.0;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,7 +38,10 @@ pub struct Report {
 pub struct Volume {
     pub total_bytes: u64,
     pub free_bytes: u64,
+    pub total_inodes: u64,
+    pub free_inodes: u64,
     pub seconds_to_full: Option<f64>,
+    pub sync_seconds: Option<f64>,
     pub read_only: bool,
     pub error: Option<String>,
 }
@@ -58,6 +63,14 @@ pub struct Backup {
 impl Volume {
     pub fn is_low(&self) -> bool {
         (self.free_bytes as f64) < self.total_bytes as f64 * LOW
+    }
+
+    pub fn lacks_inodes(&self) -> bool {
+        self.free_inodes < self.total_inodes / 20
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.sync_seconds.is_some_and(|it| it >= STUCK_SECONDS)
     }
 
     pub fn is_filling(&self) -> bool {

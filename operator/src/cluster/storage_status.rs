@@ -67,12 +67,18 @@ pub fn add(
 /// `None` if no sidecar answers.
 fn judge_storage(reports: &[(&str, &Report)]) -> Option<Progress> {
     type Fault = (&'static str, &'static str, fn(&Report) -> bool);
-    const FAULTS: [Fault; 4] = [
+    const FAULTS: [Fault; 6] = [
         ("VolumeReadOnly", "is mounted read-only", |it| {
             it.volume.read_only
         }),
         ("VolumeLow", "is over three quarters full", |it| {
             it.volume.is_low()
+        }),
+        ("InodesLow", "has under 5% of its inodes left", |it| {
+            it.volume.lacks_inodes()
+        }),
+        ("VolumeSlow", "takes over 10 seconds to sync", |it| {
+            it.volume.is_stuck()
         }),
         ("VolumeFailing", "fails to write", |it| {
             it.volume.error.is_some()
@@ -166,6 +172,28 @@ mod tests {
         assert_eq!(reason(&[("a", &failing), ("b", &working)]), Some("Ready"));
         assert_eq!(reason(&[]), None);
         assert_eq!(status.last_completed.as_deref(), Some("2"));
+    }
+
+    #[test]
+    fn each_threshold_of_a_volume_has_its_reason() {
+        for (volume, reason) in [
+            (
+                r#"{"totalBytes": 100, "freeBytes": 25, "syncSeconds": 9}"#,
+                "Ready",
+            ),
+            (r#"{"totalBytes": 100, "freeBytes": 24}"#, "VolumeLow"),
+            (r#"{"totalInodes": 100, "freeInodes": 4}"#, "InodesLow"),
+            (r#"{"syncSeconds": 10}"#, "VolumeSlow"),
+            (r#"{"readOnly": true, "error": "no"}"#, "VolumeReadOnly"),
+            (r#"{"error": "no"}"#, "VolumeFailing"),
+        ] {
+            let volume = serde_json::from_str(volume).unwrap();
+            let report = Report {
+                volume,
+                ..Report::default()
+            };
+            assert_eq!(judge_storage(&[("a", &report)]).unwrap().reason, reason);
+        }
     }
 
     #[test]

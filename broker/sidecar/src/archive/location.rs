@@ -36,6 +36,14 @@ pub enum Keys {
 }
 
 impl Keys {
+    /// The `ca.crt` beside the keys, so that one Secret holds all that opens a store.
+    fn ca_file(&self) -> Option<PathBuf> {
+        match self {
+            Self::Environment => None,
+            Self::Folder(folder) => Some(folder.join("ca.crt")).filter(|file| file.exists()),
+        }
+    }
+
     async fn find(&self, name: &str) -> Result<Option<String>, String> {
         let Self::Folder(folder) = self else {
             return Ok(std::env::var(name).ok());
@@ -112,15 +120,15 @@ impl Location {
             )));
         }
         let retry = RetryConfig {
-            max_retries: 5,
             retry_timeout: Duration::from_secs(60),
             ..RetryConfig::default()
         };
+        let ca_file = self.ca_file.clone().or_else(|| self.keys.ca_file());
         let mut builder = AmazonS3Builder::new()
             .with_bucket_name(name)
             .with_region(&self.region)
             .with_credentials(Arc::new(self.keys.clone()))
-            .with_http_connector(Transport::new(self.ca_file.as_deref())?)
+            .with_http_connector(Transport::new(ca_file.as_deref())?)
             .with_retry(retry);
         if let Some(endpoint) = &self.endpoint {
             let uri = endpoint.parse::<axum::http::Uri>();

@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 pub use location::{Keys, Location};
-pub use point::{Committed, Cut, Point, PointName, Topic};
+pub use point::{Committed, Cut, Point, PointName, Settings, Topic};
 pub use run::{Run, chain};
 
 pub const FORMAT: u32 = 1;
@@ -49,6 +49,11 @@ impl Archive {
     /// It makes no request yet.
     pub fn open(location: &Location) -> Result<Self> {
         location.open().map(Self)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn in_memory() -> Self {
+        Self(Arc::new(object_store::memory::InMemory::new()))
     }
 
     /// The cluster that it belongs to, unless nothing was ever backed up to it.
@@ -74,7 +79,11 @@ impl Archive {
                 .await
             {
                 Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => {}
-                Err(error) => return Err(Error::Store(error.to_string())),
+                // It is the bucket that is missing.
+                Err(error @ object_store::Error::NotFound { .. }) => {
+                    return Err(Error::Denied(error.to_string()));
+                }
+                Err(error) => return Err(error.into()),
             }
         }
         match self.owner().await? {
@@ -89,13 +98,21 @@ impl Archive {
 
     /// Oldest first.
     pub async fn points(&self) -> Result<Vec<PointName>> {
-        self.points_after(None).await
+        self.points_from(None).await
     }
 
-    pub(crate) async fn points_after(&self, known: Option<PointName>) -> Result<Vec<PointName>> {
+    /// The latest point. With one that is `known`, that takes a short listing.
+    pub(crate) async fn latest(&self, known: Option<PointName>) -> Result<Option<PointName>> {
+        match self.points_from(known).await?.pop() {
+            None if known.is_some() => Ok(self.points().await?.pop()),
+            latest => Ok(latest),
+        }
+    }
+
+    async fn points_from(&self, known: Option<PointName>) -> Result<Vec<PointName>> {
         let folder = Path::from(point::POINTS);
         let objects = match known {
-            Some(known) => self.0.list_with_offset(Some(&folder), &known.path()),
+            Some(known) => self.0.list_with_offset(Some(&folder), &known.stem()),
             None => self.0.list(Some(&folder)),
         };
         let names = objects.try_filter_map(|object| future::ok(PointName::parse(&object.location)));

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 pub const POINTS: &str = "points";
 
+/// Values by name, of the settings that were changed.
+pub type Settings = BTreeMap<String, String>;
+
 /// A cluster as it was at one moment. The records are in the runs that its cuts refer to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,12 +22,14 @@ pub struct Point {
     /// No batch has a producer id from here on.
     pub next_producer_id: i64,
     /// Those set for all brokers while the cluster ran.
-    pub settings: BTreeMap<String, String>,
+    pub settings: Settings,
     /// Users with their password hashes, ACLs and quotas, in base64 of the metadata log's encoding.
     pub access: String,
     pub topics: Vec<Topic>,
     /// By group, topic and partition.
     pub groups: BTreeMap<String, BTreeMap<String, BTreeMap<i32, Committed>>>,
+    /// By group.
+    pub group_settings: BTreeMap<String, Settings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +39,7 @@ pub struct Topic {
     #[serde(with = "as_text")]
     pub id: TopicId,
     pub replication_factor: i16,
-    pub settings: BTreeMap<String, String>,
+    pub settings: Settings,
     /// By index.
     pub partitions: Vec<Cut>,
 }
@@ -79,8 +84,13 @@ impl PointName {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.unix_ms.unsigned_abs())
     }
 
+    /// What sorts just before its path.
+    pub(super) fn stem(&self) -> Path {
+        format!("{POINTS}/{:013}", self.unix_ms).into()
+    }
+
     pub(super) fn path(&self) -> Path {
-        format!("{POINTS}/{:013}-{:08x}.json", self.unix_ms, self.crc).into()
+        format!("{}-{:08x}.json", self.stem(), self.crc).into()
     }
 
     pub(super) fn parse(path: &Path) -> Option<Self> {

@@ -1,12 +1,10 @@
-use object_store::memory::InMemory;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::http::StatusCode;
 use ottla_wire::TopicId;
 use uuid::Uuid;
 
 use super::*;
-
-fn archive() -> Archive {
-    Archive(Arc::new(InMemory::new()))
-}
 
 fn partition(topic: u128) -> PartitionId {
     PartitionId {
@@ -50,7 +48,7 @@ fn point(unix_ms: i64, cuts: &[(u128, i64, i64, i64)]) -> Point {
 
 #[tokio::test]
 async fn format_one_keeps_its_names_and_its_text() {
-    let (archive, mut point) = (archive(), point(5, &[(1, 4, 0, 9)]));
+    let (archive, mut point) = (Archive::in_memory(), point(5, &[(1, 4, 0, 9)]));
     let committed = Committed {
         offset: 7,
         metadata: None,
@@ -65,7 +63,7 @@ async fn format_one_keeps_its_names_and_its_text() {
         r#""topics":[{"name":"t1","#,
         r#""id":"AAAAAAAAAAAAAAAAAAAAAQ","replicationFactor":3,"settings":{},"partitions":"#,
         r#"[{"lineage":4,"start":0,"end":9}]}],"#,
-        r#""groups":{"g":{"t1":{"0":{"offset":7,"metadata":null}}}}}"#,
+        r#""groups":{"g":{"t1":{"0":{"offset":7,"metadata":null}}}},"groupSettings":{}}"#,
     );
     assert_eq!(encode(&point), text.as_bytes());
     let name = archive.put_point(&point).await.unwrap();
@@ -82,7 +80,7 @@ async fn format_one_keeps_its_names_and_its_text() {
 
 #[tokio::test]
 async fn an_archive_refuses_a_second_cluster_and_a_newer_format() {
-    let archive = archive();
+    let archive = Archive::in_memory();
     for _ in 0..2 {
         archive.claim("first").await.unwrap();
     }
@@ -134,7 +132,7 @@ fn a_chain_passes_over_overlaps_and_names_a_hole() {
 
 #[tokio::test]
 async fn expiry_keeps_the_latest_point_and_all_that_kept_points_need() {
-    let archive = archive();
+    let archive = Archive::in_memory();
     let unused = [run(1, 10, 0, 5), run(2, 10, 0, 5), run(3, 10, 0, 5)];
     let needed = [run(1, 10, 5, 9), run(2, 20, 0, 5), run(4, 30, 0, 5)];
     for run in unused.into_iter().chain(needed) {
@@ -165,23 +163,57 @@ async fn expiry_keeps_the_latest_point_and_all_that_kept_points_need() {
 }
 
 #[tokio::test]
-async fn a_bucket_without_keys_fails_before_any_request() {
-    let empty = tempfile::tempdir().unwrap();
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+async fn a_known_point_that_is_gone_is_not_taken_for_the_latest() {
+    let archive = Archive::in_memory();
+    let first = archive.put_point(&point(10, &[])).await.unwrap();
+    let second = archive.put_point(&point(20, &[])).await.unwrap();
+    for known in [None, Some(first), Some(second)] {
+        assert_eq!(archive.latest(known).await.unwrap(), Some(second));
+    }
+    archive.0.delete(&second.path()).await.unwrap();
+    assert_eq!(archive.latest(Some(second)).await.unwrap(), Some(first));
+}
+
+/// A bucket on loopback that gives these answers in turn, and the count of its requests.
+async fn bucket(keys: &std::path::Path, answers: &'static [u16]) -> (Archive, Arc<AtomicUsize>) {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let location = Location {
         url: "s3://bucket/prefix".into(),
-        endpoint: Some(format!("http://{}", silent.local_addr().unwrap())),
+        endpoint: Some(format!("http://{}", listener.local_addr().unwrap())),
         region: "us-east-1".into(),
         ca_file: None,
-        keys: Keys::Folder(empty.path().into()),
+        keys: Keys::Folder(keys.into()),
     };
-    let error = Archive::open(&location)
-        .unwrap()
-        .points()
-        .await
-        .unwrap_err();
-    assert!(
-        error.to_string().contains("give the store's keys"),
-        "{error}"
-    );
+    let requests = Arc::new(AtomicUsize::new(0));
+    let seen = requests.clone();
+    let answer = move |_: Bytes| {
+        let status = StatusCode::from_u16(answers[seen.fetch_add(1, Ordering::Relaxed)]).unwrap();
+        future::ready((status, [("etag", "1")]))
+    };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    (Archive::open(&location).unwrap(), requests)
+}
+
+#[tokio::test]
+async fn a_bucket_without_keys_fails_before_any_request() {
+    let empty = tempfile::tempdir().unwrap();
+    let (archive, requests) = bucket(empty.path(), &[]).await;
+    let error = archive.points().await.unwrap_err().to_string();
+    assert!(error.contains("give the store's keys"), "{error}");
+    assert_eq!(requests.load(Ordering::Relaxed), 0);
+}
+
+#[tokio::test]
+async fn an_upload_is_repeated_while_the_store_fails_and_never_when_it_is_denied() {
+    let keys = tempfile::tempdir().unwrap();
+    for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"] {
+        std::fs::write(keys.path().join(name), "test\r\n").unwrap();
+    }
+    // S3's InternalError, SlowDown and RequestTimeout, a success, and AccessDenied.
+    let (archive, requests) = bucket(keys.path(), &[500, 503, 400, 200, 403]).await;
+    let put = async || archive.put_run(run(1, 4, 0, 9), vec!["1".into()]).await;
+    crate::brokers::patiently(put).await.unwrap();
+    let denied = crate::brokers::patiently(put).await;
+    assert!(matches!(denied, Err(Error::Denied(_))), "{denied:?}");
+    assert_eq!(requests.load(Ordering::Relaxed), 5);
 }

@@ -31,7 +31,8 @@ pub struct Transport(Client<HttpsConnector<connect::HttpConnector>, HttpRequestB
 
 impl Transport {
     pub fn new(ca_file: Option<&Path>) -> Result<Self> {
-        let tls = tls(ca_file).map_err(|cause| Error::Location(format!("the CA file: {cause}")))?;
+        let name = ca_file.unwrap_or("TLS".as_ref()).display();
+        let tls = tls(ca_file).map_err(|cause| Error::Location(format!("{name}: {cause}")))?;
         let mut tcp = connect::HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -53,13 +54,18 @@ impl Transport {
             } else {
                 HttpErrorKind::Interrupted
             };
-            HttpError::new(kind, error)
+            HttpError::new_boxed(kind, root_cause(&error).into())
         })?;
         let (head, body) = response.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
         let body = body.map_err(|error| HttpError::new_boxed(HttpErrorKind::Interrupted, error))?;
         Ok(HttpResponse::from_parts(head, body.to_bytes().into()))
     }
+}
+
+/// hyper's own message is only "client error", whether a name, a route or a certificate is wrong.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 #[expect(
@@ -71,6 +77,9 @@ fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, Box<dyn std::error::Error
     if let Some(path) = ca_file {
         for certificate in CertificateDer::pem_file_iter(path)? {
             roots.add(certificate?)?;
+        }
+        if roots.len() == webpki_roots::TLS_SERVER_ROOTS.len() {
+            return Err("it holds no certificate in PEM, as plain ASCII text".into());
         }
     }
     let provider = Arc::new(rustls::crypto::ring::default_provider());

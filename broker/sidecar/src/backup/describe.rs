@@ -5,19 +5,33 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
-use kafka_protocol::messages::{DescribeConfigsRequest, ListGroupsRequest, OffsetFetchRequest};
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, ListConfigResourcesRequest, ListGroupsRequest, OffsetFetchRequest,
+};
 use ottla_client::{Client, ConfigResource, Connection, check, text};
 
 use crate::Result;
-use crate::archive::{Committed, Topic};
+use crate::archive::{Committed, Settings, Topic};
 
 /// The last version that names topics.
 const OFFSET_FETCH_VERSION: i16 = 9;
-const TOPIC_RESOURCE: i8 = 2;
-const SET_ON_TOPIC: i8 = 1;
+const TOPIC: Scope = Scope {
+    resource: 2,
+    source: 1,
+};
+const GROUP: Scope = Scope {
+    resource: 32,
+    source: 8,
+};
 const SET_ON_CLUSTER: i8 = 3;
 /// How many topics or groups one request asks about.
 const PAGE: usize = 200;
+
+/// Kafka's numbers for a kind of resource, and for a value that is set on one.
+struct Scope {
+    resource: i8,
+    source: i8,
+}
 
 pub type Groups = BTreeMap<String, BTreeMap<String, BTreeMap<i32, Committed>>>;
 
@@ -56,41 +70,58 @@ pub async fn group_offsets(broker: &mut Connection) -> Result<Groups> {
     Ok(all)
 }
 
-pub async fn cluster_settings(client: &mut Client) -> Result<BTreeMap<String, String>> {
-    Ok(from_source(
-        client.config(ConfigResource::Cluster).await?,
-        SET_ON_CLUSTER,
-    ))
+pub async fn cluster_settings(client: &mut Client) -> Result<Settings> {
+    let all = client.config(ConfigResource::Cluster).await?;
+    Ok(from_source(all, SET_ON_CLUSTER))
+}
+
+/// Of the groups that have any, whether or not they have members or offsets.
+pub async fn group_settings(client: &mut Client) -> Result<BTreeMap<String, Settings>> {
+    let request = ListConfigResourcesRequest::default().with_resource_types(vec![GROUP.resource]);
+    let listed = client.call(&request).await?;
+    check("the groups that have settings", listed.error_code, None)?;
+    let names = listed
+        .config_resources
+        .iter()
+        .map(|it| it.resource_name.as_str());
+    own_settings(client, &GROUP, &Vec::from_iter(names)).await
 }
 
 pub async fn fill_settings(client: &mut Client, topics: &mut [Topic]) -> Result<()> {
-    for page in topics.chunks_mut(PAGE) {
-        let resources = page.iter().map(|topic| {
-            DescribeConfigsResource::default()
-                .with_resource_type(TOPIC_RESOURCE)
-                .with_resource_name(text(&topic.name))
-                .with_configuration_keys(None)
-        });
-        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
-        let results = client.call(&request).await?.results.into_iter();
-        let mut results: BTreeMap<_, _> = results
-            .map(|it| (it.resource_name.to_string(), it))
-            .collect();
-        for topic in page {
-            let subject = format!("topic {:?}", topic.name);
-            let result = results.remove(&topic.name);
-            let result = result.ok_or_else(|| ottla_client::Error::Omitted(subject.clone()))?;
-            check(&subject, result.error_code, result.error_message.as_ref())?;
-            topic.settings = from_source(result.configs, SET_ON_TOPIC);
-        }
+    let names: Vec<_> = topics.iter().map(|topic| topic.name.as_str()).collect();
+    let mut all = own_settings(client, &TOPIC, &names).await?;
+    for topic in topics {
+        let omitted = || ottla_client::Error::Omitted(format!("topic {:?}", topic.name));
+        topic.settings = all.remove(&topic.name).ok_or_else(omitted)?;
     }
     Ok(())
 }
 
-fn from_source(
-    settings: Vec<DescribeConfigsResourceResult>,
-    source: i8,
-) -> BTreeMap<String, String> {
+async fn own_settings(
+    client: &mut Client,
+    scope: &Scope,
+    names: &[&str],
+) -> Result<BTreeMap<String, Settings>> {
+    let mut all = BTreeMap::new();
+    for page in names.chunks(PAGE) {
+        let resources = page.iter().map(|name| {
+            DescribeConfigsResource::default()
+                .with_resource_type(scope.resource)
+                .with_resource_name(text(name))
+                .with_configuration_keys(None)
+        });
+        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+        for result in client.call(&request).await?.results {
+            let name = result.resource_name.to_string();
+            let subject = format!("the settings of {name:?}");
+            check(&subject, result.error_code, result.error_message.as_ref())?;
+            all.insert(name, from_source(result.configs, scope.source));
+        }
+    }
+    Ok(all)
+}
+
+fn from_source(settings: Vec<DescribeConfigsResourceResult>, source: i8) -> Settings {
     let own = settings
         .into_iter()
         .filter(|setting| setting.config_source == source);

@@ -8,7 +8,7 @@ mod describe;
 mod schedule;
 mod session;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
@@ -16,7 +16,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::try_join_all;
 use kafka_protocol::messages::MetadataResponse;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use ottla_metadata::backup::{SESSION_LIMIT, Step};
+use ottla_metadata::backup::Step;
 use ottla_wire::{PartitionId, TopicId};
 
 use crate::archive::{Cut, FORMAT, Topic};
@@ -64,7 +64,8 @@ impl Backup {
     /// Makes a point, waiting out changes of leader. `report` hears how many partitions are done,
     /// and of how many.
     pub async fn create(&mut self, report: impl Fn(usize, usize)) -> Result<PointName> {
-        self.cluster.client().metadata(Some(&[])).await?;
+        // A wrong address or key is reported at once.
+        self.prepare().await?;
         patiently(async || {
             let metadata = self.prepare().await?;
             self.attempt(&metadata, &report).await
@@ -78,8 +79,10 @@ impl Backup {
         let id = metadata.cluster_id.as_ref();
         let id = id.ok_or_else(|| ottla_client::Error::Omitted("the cluster's id".to_owned()))?;
         self.archive.claim(id).await?;
-        if let Some(newer) = self.archive.points_after(self.latest).await?.pop() {
-            self.latest = Some(newer);
+        // It may be gone too, with all its runs, if someone has emptied the archive.
+        let latest = self.archive.latest(self.latest).await?;
+        if latest != self.latest {
+            self.latest = latest;
             self.progress.clear();
         }
         Ok(metadata)
@@ -93,6 +96,11 @@ impl Backup {
         let mut session = Session::open(metadata, &self.cluster.options()).await?;
         let outcome = self.cut_and_copy(&mut session, report).await;
         session.release().await;
+        // A store that failed may have lost objects, and another backup adds its own.
+        let is_in_doubt = |error: &Error| error.is_busy() || matches!(error, Error::Store(_));
+        if outcome.as_ref().is_err_and(is_in_doubt) {
+            self.progress.clear();
+        }
         outcome
     }
 
@@ -103,9 +111,7 @@ impl Backup {
     ) -> Result<PointName> {
         let unix_ms = unix_ms().max(self.latest.map_or(0, |latest| latest.unix_ms + 1));
         let snapshot = session.cut().await?;
-        session
-            .pin(snapshot.partitions.values().map(|led| led.committed))
-            .await?;
+        session.pin(snapshot.ranges()).await?;
         let metadata = self.cluster.client().metadata(None).await?;
         snapshot.check(&metadata)?;
 
@@ -114,22 +120,28 @@ impl Backup {
             .iter()
             .filter(|topic| !topic.is_internal)
             .collect();
-        let tasks = self.plan(&topics, &snapshot).await?;
+        let tasks = session
+            .while_pinned(|| snapshot.ranges(), self.plan(&topics, &snapshot))
+            .await?;
         let copying = async {
             let cuts = self.copy_all(&tasks, unix_ms, report).await?;
-            self.describe(&topics, &cuts, snapshot, unix_ms)
-                .await
-                .map(|point| (point, cuts))
+            self.describe(&topics, &cuts, snapshot, unix_ms).await
         };
-        let outcome = while_pinned(session, &tasks, copying).await;
+        let uncopied = || tasks.iter().filter_map(Task::uncopied).collect();
+        let outcome = session.while_pinned(uncopied, copying).await;
         self.progress = tasks
             .iter()
             .filter_map(|task| Some((task.id(), task.progress.get()?)))
             .collect();
-        let (point, cuts) = outcome?;
-        self.uploaded_bytes += cuts.values().map(|(_, bytes)| bytes).sum::<u64>();
+        self.uploaded_bytes += tasks
+            .iter()
+            .map(|task| task.uploaded_bytes.get())
+            .sum::<u64>();
 
-        let name = self.archive.put_point(&point).await?;
+        let point = outcome?;
+        let name = session
+            .while_pinned(Vec::new, self.archive.put_point(&point))
+            .await?;
         self.progress
             .values_mut()
             .for_each(|progress| progress.current_ms = unix_ms);
@@ -142,28 +154,29 @@ impl Backup {
         topics: &[&MetadataResponseTopic],
         snapshot: &Snapshot,
     ) -> Result<Vec<Task>> {
-        let mut pointed = BTreeMap::new();
-        if let Some(latest) = self.latest.filter(|_| self.progress.is_empty()) {
-            match self.archive.point(latest).await {
-                Ok(point) => pointed.extend(
-                    point
-                        .cuts()
-                        .map(|(_, id, cut)| (id, (cut.lineage, point.unix_ms))),
-                ),
-                // A damaged point is all the more reason to make another.
-                Err(Error::Damaged { .. }) => {}
-                Err(error) => return Err(error),
-            }
+        // Only now that it is our turn can no point be on its way.
+        if self.archive.latest(self.latest).await? != self.latest {
+            return Err(Error::Overtaken);
         }
-        let task = |topic: &MetadataResponseTopic, id: PartitionId| {
-            let led = snapshot.partitions[&id];
-            Task {
-                topic: name_of(topic),
-                led,
-                progress: Cell::new(self.progress.get(&id).copied()),
-                last_point: pointed.get(&id).copied(),
-                copied: Cell::new(led.committed.start),
+        let all = || topics.iter().flat_map(|topic| partitions_of(topic));
+        let pointed = match self.latest {
+            Some(latest) if all().any(|id| !self.progress.contains_key(&id)) => {
+                self.cuts_of(latest, all()).await?
             }
+            _ => BTreeMap::new(),
+        };
+        let task = |topic: &MetadataResponseTopic, id: PartitionId| {
+            let last_point = pointed
+                .get(&id)
+                .copied()
+                .zip(self.latest.map(|it| it.unix_ms));
+            let progress = self.progress.get(&id).copied();
+            Task::new(
+                name_of(topic),
+                snapshot.partitions[&id],
+                progress,
+                last_point,
+            )
         };
         Ok(topics
             .iter()
@@ -171,12 +184,32 @@ impl Backup {
             .collect())
     }
 
+    /// If the point is damaged, none of the runs from before it are relied on.
+    async fn cuts_of(
+        &self,
+        name: PointName,
+        partitions: impl Iterator<Item = PartitionId>,
+    ) -> Result<BTreeMap<PartitionId, Cut>> {
+        match self.archive.point(name).await {
+            Ok(point) => Ok(point.cuts().map(|(_, id, cut)| (id, cut)).collect()),
+            Err(Error::Damaged { .. }) => {
+                let blank = Cut {
+                    lineage: name.unix_ms + 1,
+                    start: 0,
+                    end: 0,
+                };
+                Ok(partitions.map(|id| (id, blank)).collect())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     async fn copy_all(
         &self,
         tasks: &[Task],
         unix_ms: i64,
         report: &impl Fn(usize, usize),
-    ) -> Result<BTreeMap<PartitionId, (Cut, u64)>> {
+    ) -> Result<BTreeMap<PartitionId, Cut>> {
         let (waiting, cuts) = (RefCell::new(tasks.iter()), RefCell::new(BTreeMap::new()));
         let next = || waiting.borrow_mut().next();
         let work = async |_| {
@@ -195,7 +228,7 @@ impl Backup {
     async fn describe(
         &self,
         topics: &[&MetadataResponseTopic],
-        cuts: &BTreeMap<PartitionId, (Cut, u64)>,
+        cuts: &BTreeMap<PartitionId, Cut>,
         snapshot: Snapshot,
         unix_ms: i64,
     ) -> Result<Point> {
@@ -211,7 +244,7 @@ impl Backup {
                 id: TopicId(topic.topic_id),
                 replication_factor: replicas.unwrap_or(1) as i16,
                 settings: BTreeMap::new(),
-                partitions: partitions_of(topic).map(|id| cuts[&id].0).collect(),
+                partitions: partitions_of(topic).map(|id| cuts[&id]).collect(),
             }
         };
         let mut client = self.cluster.client();
@@ -226,6 +259,7 @@ impl Backup {
                 .encode(call(client.any().await?, 0, Step::Access(())).await?.access),
             topics,
             groups: snapshot.groups,
+            group_settings: describe::group_settings(&mut client).await?,
         })
     }
 }
@@ -241,23 +275,4 @@ fn name_of(topic: &MetadataResponseTopic) -> String {
 fn partitions_of(topic: &MetadataResponseTopic) -> impl Iterator<Item = PartitionId> + use<> {
     let (id, count) = (TopicId(topic.topic_id), topic.partitions.len() as i32);
     (0..count).map(move |index| PartitionId { topic: id, index })
-}
-
-/// Runs `work`, and fails unless what it had yet to copy was pinned all the while.
-async fn while_pinned<T>(
-    session: &mut Session,
-    tasks: &[Task],
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let mut work = std::pin::pin!(work);
-    loop {
-        let finished = tokio::time::timeout(SESSION_LIMIT / 4, &mut work)
-            .await
-            .ok()
-            .transpose()?;
-        session.pin(tasks.iter().filter_map(Task::uncopied)).await?;
-        if let Some(outcome) = finished {
-            return Ok(outcome);
-        }
-    }
 }

@@ -28,6 +28,7 @@ struct Keeper<'a> {
     backup: Option<Backup>,
     started: SystemTime,
     last_expiry: Option<Instant>,
+    has_failed: bool,
 }
 
 pub async fn keep_up(config: &Config, board: &Board) {
@@ -42,12 +43,19 @@ pub async fn keep_up(config: &Config, board: &Board) {
         backup: None,
         started,
         last_expiry: None,
+        has_failed: false,
     };
     let mut retry = FIRST_RETRY;
     loop {
         let outcome = keeper.step().await;
-        let error = outcome.as_ref().err().filter(|error| !error.is_busy());
-        keeper.publish(error.map(ToString::to_string));
+        match &outcome {
+            // Another's attempt says nothing of whether backups work.
+            Err(error) if error.is_busy() => {
+                keeper.publish(board.read().backup.and_then(|it| it.error))
+            }
+            outcome => keeper.publish(outcome.as_ref().err().map(ToString::to_string)),
+        }
+        keeper.has_failed = outcome.is_err();
         let rest = outcome.as_ref().map_or(retry, |rest| *rest);
         retry = if outcome.is_ok() {
             FIRST_RETRY
@@ -73,6 +81,10 @@ impl Keeper<'_> {
                 Archive::open(location)?,
             )),
         };
+        if self.has_failed {
+            // The store's CA may have come, or changed.
+            backup.archive = Archive::open(location)?;
+        }
         let metadata = backup.prepare().await?;
         let node = self.board.read().volume.node.unwrap_or(i32::MAX);
         let rank = metadata
@@ -101,6 +113,8 @@ impl Keeper<'_> {
                 .archive
                 .expire(unix_ms().saturating_sub(keep_ms))
                 .await?;
+            // The next point lists its runs, and so makes up for any that the store has lost.
+            backup.progress.clear();
         }
         Ok(Duration::ZERO)
     }

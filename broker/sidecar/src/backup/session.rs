@@ -7,7 +7,7 @@ use futures::future::{join_all, try_join_all};
 use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{ListTransactionsRequest, MetadataResponse};
 use ottla_client::{Connection, Options, check, text};
-use ottla_metadata::backup::{Answer, Led, Pins, Range, Step};
+use ottla_metadata::backup::{Answer, Led, Pins, Range, SESSION_LIMIT, Step};
 use ottla_wire::{PartitionId, TopicId};
 
 use super::describe::{Groups, group_offsets};
@@ -103,7 +103,7 @@ impl Session {
 
     /// Lets commits go on, and keeps only these ranges pinned. Success proves that the hold and the
     /// earlier pins lasted until now.
-    pub async fn pin(&mut self, ranges: impl IntoIterator<Item = Range>) -> Result<()> {
+    pub async fn pin(&mut self, ranges: Vec<Range>) -> Result<()> {
         let mut pins = vec![Pins::default(); self.brokers.len()];
         for range in ranges {
             pins[self.leaders[&range.partition.into()]]
@@ -113,6 +113,23 @@ impl Session {
         self.ask_all(|broker| Step::Pin(std::mem::take(&mut pins[broker])))
             .await
             .map(drop)
+    }
+
+    /// Runs `work`, and fails unless the turn, and the pins on `ranges`, lasted all the while.
+    pub async fn while_pinned<T>(
+        &mut self,
+        ranges: impl Fn() -> Vec<Range>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let finished = tokio::time::timeout(SESSION_LIMIT / 4, &mut work).await;
+            let finished = finished.ok().transpose()?;
+            self.pin(ranges()).await?;
+            if let Some(outcome) = finished {
+                return Ok(outcome);
+            }
+        }
     }
 
     /// A broker that doesn't hear of it lets the session lapse.
@@ -129,6 +146,10 @@ impl Session {
 }
 
 impl Snapshot {
+    pub fn ranges(&self) -> Vec<Range> {
+        self.partitions.values().map(|led| led.committed).collect()
+    }
+
     /// Fails unless every partition was cut by the leader that it has by `metadata`, which must be
     /// newer. A deposed leader's high watermark is old, and a new coordinator was not held.
     pub fn check(&self, metadata: &MetadataResponse) -> Result<()> {

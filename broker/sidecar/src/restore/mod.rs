@@ -18,7 +18,7 @@ use ottla_metadata::codec::Encoded;
 use ottla_metadata::ops::{MAX_RESTORED, Op};
 use ottla_wire::{ErrorCode, PartitionId, ProducerId};
 
-use crate::archive::{Committed, Cut, Run, Topic, chain};
+use crate::archive::{Committed, Cut, Run, Settings, Topic, chain};
 use crate::brokers::patiently;
 use crate::{Archive, Cluster, Error, Point, Result};
 use target::Target;
@@ -34,7 +34,7 @@ async fn chains(
 ) -> Result<BTreeMap<PartitionId, Result<Vec<Run>>>> {
     let list = async |(_, id, cut): (&Topic, PartitionId, Cut)| {
         let runs = if cut.start < cut.end {
-            archive.runs(id).await?
+            patiently(async || archive.runs(id).await).await?
         } else {
             Vec::new()
         };
@@ -63,7 +63,7 @@ pub async fn verify(
         }
     }
     let reads = stream::iter(&runs)
-        .map(|run| archive.get_run(run))
+        .map(|run| patiently(async || archive.get_run(run).await))
         .buffered(WORKERS);
     let mut reads = reads.enumerate();
     while let Some((done, read)) = reads.next().await {
@@ -149,18 +149,9 @@ impl Restore {
         // Or a new producer could get an id that the restored batches have fenced.
         let reserve = Op::ReserveProducerIds(ProducerId(point.next_producer_id));
         patiently(async || Ok(client.op(&reserve).await?)).await?;
-        let settings = point
-            .settings
-            .iter()
-            .map(|(name, value)| (name.clone(), Some(value.clone())));
-        let settings: BTreeMap<_, _> = settings.collect();
-        if !settings.is_empty() {
-            patiently(async || {
-                Ok(client
-                    .alter_config(ConfigResource::Cluster, &settings)
-                    .await?)
-            })
-            .await?;
+        configure(&mut client, ConfigResource::Cluster, &point.settings).await?;
+        for (group, settings) in &point.group_settings {
+            configure(&mut client, ConfigResource::Group(group), settings).await?;
         }
         for topic in &point.topics {
             let partitions = present.get(&topic.name).copied();
@@ -194,6 +185,17 @@ impl Restore {
             outcome => Ok(outcome?),
         }
     }
+}
+
+async fn configure(client: &mut Client, what: ConfigResource<'_>, to: &Settings) -> Result<()> {
+    if to.is_empty() {
+        return Ok(());
+    }
+    let changes = to
+        .iter()
+        .map(|(name, value)| (name.clone(), Some(value.clone())));
+    let changes = changes.collect();
+    patiently(async || Ok(client.alter_config(what, &changes).await?)).await
 }
 
 fn access_changes(point: &Point) -> Result<Vec<AccessChange>> {

@@ -161,7 +161,7 @@ impl Target<'_> {
 
 async fn download(archive: &Archive, run: Option<&Run>) -> Result<Bytes> {
     match run {
-        Some(run) => archive.get_run(run).await,
+        Some(run) => patiently(async || archive.get_run(run).await).await,
         None => Ok(Bytes::new()),
     }
 }

@@ -17,13 +17,17 @@ use crate::{Archive, Error, Result};
 
 /// A run is about this long, so it needs no multipart upload and little memory.
 const RUN_BYTES: usize = 4 << 20;
+/// The broker's data thread sends a reply in one piece, and producers wait for as long.
+const FETCH_BYTES: usize = 256 << 10;
 /// A compacted log is copied anew once its runs hold twice its size and this much more.
 const SLACK_BYTES: u64 = 64 << 20;
 
 /// How far a partition is archived.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Progress {
-    pub lineage: i64,
+    lineage: i64,
+    /// It never falls, though a new leader's log may start earlier: expiry has taken what is before.
+    start: i64,
     end: i64,
     /// Of the last batch.
     epoch: i32,
@@ -36,6 +40,7 @@ impl Progress {
     fn new(unix_ms: i64) -> Self {
         Self {
             lineage: unix_ms,
+            start: 0,
             end: 0,
             epoch: -1,
             bytes: 0,
@@ -55,17 +60,35 @@ impl Progress {
 
 /// One partition's part in an attempt.
 pub struct Task {
-    pub topic: String,
-    pub led: Led,
+    topic: String,
+    led: Led,
     /// `None` until the archive has been looked at.
     pub progress: Cell<Option<Progress>>,
-    /// The lineage and the time of the latest point that has the partition.
-    pub last_point: Option<(i64, i64)>,
+    /// Its cut in the latest point, and that point's time.
+    last_point: Option<(Cut, i64)>,
     /// The offset up to which this attempt no longer needs the log.
-    pub copied: Cell<i64>,
+    copied: Cell<i64>,
+    /// By this attempt.
+    pub uploaded_bytes: Cell<u64>,
 }
 
 impl Task {
+    pub fn new(
+        topic: String,
+        led: Led,
+        progress: Option<Progress>,
+        last_point: Option<(Cut, i64)>,
+    ) -> Self {
+        Self {
+            topic,
+            led,
+            progress: Cell::new(progress),
+            last_point,
+            copied: Cell::new(led.committed.start),
+            uploaded_bytes: Cell::new(0),
+        }
+    }
+
     pub fn id(&self) -> PartitionId {
         self.led.committed.partition.into()
     }
@@ -78,76 +101,70 @@ impl Task {
         (range.start < range.end).then_some(range)
     }
 
-    /// Returns the cut, and how many bytes it took.
-    pub async fn run(
-        &self,
-        client: &mut Client,
-        archive: &Archive,
-        unix_ms: i64,
-    ) -> Result<(Cut, u64)> {
+    pub async fn run(&self, client: &mut Client, archive: &Archive, unix_ms: i64) -> Result<Cut> {
         let Range { start, end, .. } = self.led.committed;
         let known = match self.progress.get() {
             None if end > 0 => self.find_progress(archive).await?,
             known => known,
         };
-        let mut progress = match known {
-            Some(known)
-                if !known.is_outdated(&self.led, unix_ms)
-                    && self.continues(client, &known).await? =>
-            {
-                known
-            }
+        let mut progress = match known.filter(|known| !known.is_outdated(&self.led, unix_ms)) {
+            Some(known) if self.continues(client, &known).await? => known,
             _ => Progress::new(unix_ms),
         };
+        progress.start = progress.start.max(start);
+        let (lineage, from) = (progress.lineage, progress.end.max(progress.start));
         self.progress.set(Some(progress));
-        self.copied.set(progress.end.max(start));
-        let before = progress.bytes;
-        let mut next = self
-            .read(client, progress.lineage, self.copied.get())
-            .await?;
+        self.copied.set(from);
+        let mut next = self.read(client, lineage, from).await?;
         while let Some((run, pieces)) = next {
-            let read = self.read(client, run.lineage, run.end);
+            let read = self.read(client, lineage, run.end);
             let (stored, read) = tokio::join!(archive.put_run(run, pieces), read);
-            progress = Progress {
-                end: run.end,
-                epoch: run.epoch,
-                bytes: progress.bytes + stored?.size,
-                ..progress
-            };
+            let size = stored?.size;
+            (progress.end, progress.epoch) = (run.end, run.epoch);
+            progress.bytes += size;
             self.progress.set(Some(progress));
             self.copied.set(run.end);
+            self.uploaded_bytes.update(|bytes| bytes + size);
             next = read?;
         }
-        Ok((
-            Cut {
-                lineage: progress.lineage,
-                start,
-                end,
-            },
-            progress.bytes - before,
-        ))
+        Ok(Cut {
+            lineage,
+            start: progress.start,
+            end,
+        })
     }
 
     /// The newest lineage, if it has no hole after the log's start.
+    ///
+    /// Never one older than the latest point's, which may have no run: expiry deletes those.
     async fn find_progress(&self, archive: &Archive) -> Result<Option<Progress>> {
         let runs = archive.runs(self.id()).await?;
-        let Some(last) = runs.iter().max_by_key(|run| (run.lineage, run.end)) else {
-            return Ok(None);
-        };
-        let Run {
+        let least = self.last_point.map_or(0, |(cut, _)| cut.lineage);
+        let last = runs.iter().max_by_key(|run| (run.lineage, run.end));
+        let Some(&Run {
             lineage,
             end,
             epoch,
             ..
-        } = *last;
-        let cut = Cut {
-            lineage,
-            start: self.led.committed.start,
-            end,
+        }) = last.filter(|run| run.lineage >= least)
+        else {
+            return Ok(None);
         };
-        let pointed = self.last_point.filter(|(pointed, _)| *pointed == lineage);
-        Ok(chain(&runs, self.id(), cut).ok().map(|needed| Progress {
+        let pointed = self.last_point.filter(|(cut, _)| cut.lineage == lineage);
+        let start = pointed.map_or(0, |(cut, _)| cut.start);
+        let start = start.max(self.led.committed.start);
+        let needed = chain(
+            &runs,
+            self.id(),
+            Cut {
+                lineage,
+                start,
+                end,
+            },
+        );
+        Ok(needed.ok().map(|needed| Progress {
             lineage,
+            start,
             end,
             epoch,
             bytes: needed.iter().map(|run| run.size).sum(),
@@ -158,8 +175,9 @@ impl Task {
     /// Whether the runs are a prefix of the log. After an unclean election they may not be.
     async fn continues(&self, client: &mut Client, known: &Progress) -> Result<bool> {
         let Range { start, end, .. } = self.led.committed;
-        if known.end > end || known.end <= start || known.epoch == self.led.last_epoch {
-            return Ok(known.end <= end);
+        let is_within = known.start.max(known.end) <= end;
+        if !is_within || known.end <= start || known.epoch == self.led.last_epoch {
+            return Ok(is_within);
         }
         let asked = OffsetForLeaderPartition::default()
             .with_partition(self.id().index)
@@ -200,8 +218,8 @@ impl Task {
             size: 0,
         };
         let (mut pieces, mut size) = (Vec::new(), 0);
-        while run.end < cut && size < RUN_BYTES * 3 / 4 {
-            let records = self.fetch(client, run.end, RUN_BYTES - size).await?;
+        while run.end < cut && size + FETCH_BYTES <= RUN_BYTES {
+            let records = self.fetch(client, run.end).await?;
             let (from, mut len) = (run.end, 0);
             for batch in batches(&records).map_while(Result::ok) {
                 if batch.end_offset().0 > cut {
@@ -224,13 +242,13 @@ impl Task {
     }
 
     /// Only from the leader that made the cut, which is the one that has it pinned.
-    async fn fetch(&self, client: &mut Client, offset: i64, max_bytes: usize) -> Result<Bytes> {
+    async fn fetch(&self, client: &mut Client, offset: i64) -> Result<Bytes> {
         let PartitionId { topic, index } = self.id();
         let wanted = FetchPartition::default()
             .with_partition(index)
             .with_current_leader_epoch(self.led.leader_epoch)
             .with_fetch_offset(offset)
-            .with_partition_max_bytes(max_bytes as i32);
+            .with_partition_max_bytes(FETCH_BYTES as i32);
         let wanted = FetchTopic::default()
             .with_topic_id(topic.0)
             .with_partitions(vec![wanted]);
@@ -266,40 +284,4 @@ impl Task {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_compacted_log_is_copied_anew_if_a_tombstone_may_be_gone_or_the_runs_are_mostly_waste() {
-        let known = Progress {
-            end: 50,
-            ..Progress::new(1_000)
-        };
-        let led = Led {
-            cleaned_to: 60,
-            delete_retention_ms: Some(500),
-            size: 10,
-            ..Led::default()
-        };
-        assert!(!known.is_outdated(&led, 1_499) && known.is_outdated(&led, 1_500));
-        assert!(!known.is_outdated(
-            &Led {
-                cleaned_to: 50,
-                ..led
-            },
-            9_000
-        ));
-        let bloated = Progress {
-            bytes: SLACK_BYTES + 21,
-            ..known
-        };
-        assert!(bloated.is_outdated(&led, 1_000));
-        assert!(!bloated.is_outdated(
-            &Led {
-                delete_retention_ms: None,
-                ..led
-            },
-            9_000
-        ));
-    }
-}
+mod tests;
