@@ -1,5 +1,6 @@
 //! Feature levels: what ApiVersions reports of them, and UpdateFeatures.
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::api_versions_response::{FinalizedFeatureKey, SupportedFeatureKey};
@@ -55,15 +56,25 @@ pub fn features(image: &Image) -> ApiVersionsResponse {
     reply
 }
 
-/// The record that raises the format to the newest that every node can read, if that is newer.
-pub fn finalize_format(image: &Image) -> Option<Record> {
-    let newer = Some(readable_by_all(image)).filter(|format| *format > image.format());
-    Some(Record::Cluster(image.cluster_id()?, newer?))
+/// The record that raises the cluster's format to `format`, unless it is there already.
+pub fn finalize_format(image: &Image, format: FormatVersion) -> Result<Option<Record>, Refusal> {
+    let current = image.format();
+    let older = image.brokers().find(|node| node.newest_format < format);
+    let fault = if format < current {
+        format!("it is at {current}, and no level can be lowered")
+    } else if let Some(node) = older {
+        let (node, newest) = (node.id, node.newest_format);
+        format!("the release on node {node} reads up to {newest}, so upgrade that first")
+    } else {
+        let cluster = image.cluster_id().filter(|_| format > current);
+        return Ok(cluster.map(|id| Record::Cluster(id, format)));
+    };
+    Err(refusal(FORMAT, format, &fault))
 }
 
-fn readable_by_all(image: &Image) -> FormatVersion {
-    let newest = image.brokers().map(|node| node.newest_format).min();
-    newest.unwrap_or(image.format())
+fn refusal(feature: &str, wished: impl Display, fault: &str) -> Refusal {
+    let message = format!("{} can't be set to {wished}: {fault}", quoted(feature));
+    Refusal::new(ErrorCode::InvalidUpdateVersion, message)
 }
 
 fn level(format: FormatVersion) -> i16 {
@@ -72,23 +83,17 @@ fn level(format: FormatVersion) -> i16 {
 
 impl Decide for UpdateFeaturesRequest {
     fn decide(&self, change: &mut Change, _: i16) -> Result<UpdateFeaturesResponse, Refusal> {
-        let mut format = change.image.format();
-        let mut results = Vec::new();
+        let (mut finalized, mut results) = (None, Vec::new());
         for update in &self.feature_updates {
             check(change.image, update)?;
             if update.feature.as_str() == FORMAT {
-                format = FormatVersion(update.max_version_level as u32);
+                let format = FormatVersion(update.max_version_level.unsigned_abs().into());
+                finalized = finalize_format(change.image, format)?;
             }
             let result = UpdatableFeatureResult::ok().with_feature(update.feature.clone());
             results.push(result);
         }
-        let cluster = change
-            .image
-            .cluster_id()
-            .filter(|_| format > change.image.format());
-        change
-            .records
-            .extend(cluster.map(|id| Record::Cluster(id, format)));
+        change.records.extend(finalized);
         Ok(UpdateFeaturesResponse::ok().with_results(results))
     }
 
@@ -105,7 +110,7 @@ fn check(image: &Image, update: &FeatureUpdateKey) -> Result<(), Refusal> {
     let (name, wished) = (update.feature.as_str(), update.max_version_level);
     let (current, highest) = match FIXED.iter().find(|(fixed, _)| *fixed == name) {
         Some(&(_, level)) => (level, level),
-        None if name == FORMAT => (level(image.format()), level(readable_by_all(image))),
+        None if name == FORMAT => (level(image.format()), i16::MAX),
         None => (0, 0),
     };
     let fault = if !UPGRADE_TYPES.contains(&update.upgrade_type) {
@@ -121,6 +126,5 @@ fn check(image: &Image, update: &FeatureUpdateKey) -> Result<(), Refusal> {
     } else {
         return Ok(());
     };
-    let message = format!("{} can't be set to {wished}: {fault}", quoted(name));
-    Err(Refusal::new(ErrorCode::InvalidUpdateVersion, message))
+    Err(refusal(name, wished, &fault))
 }

@@ -9,6 +9,7 @@ mod broker;
 mod connect;
 mod consume;
 mod dev;
+mod format;
 mod group;
 mod logs;
 mod moves;
@@ -78,6 +79,8 @@ enum Command {
     Quorum(quorum::Args),
     /// Take a node out of the cluster
     Node(node::Args),
+    /// Show the cluster's format version, or finalize a newer one after an upgrade
+    Format(format::Args),
     /// Create, list, verify and restore backups
     Backup(backup::Args),
     /// Print a completion script for a shell
@@ -105,6 +108,7 @@ impl Command {
             Self::Reassign(args) => args.run().await,
             Self::Quorum(args) => args.run().await,
             Self::Node(args) => args.run().await,
+            Self::Format(args) => args.run().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "ottla", &mut script);

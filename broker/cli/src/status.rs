@@ -50,6 +50,7 @@ impl Args {
             partitions: counts.total,
             underReplicated: counts.under_replicated,
             underMinIsr: counts.under_min_isr,
+            fallsUnderMinIsr: counts.falls_under_min_isr,
             offline: counts.offline,
             moving: counts.moving + counts.queued,
         ];

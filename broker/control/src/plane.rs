@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_metadata::codec::{DecodeError, Encoded};
-use ottla_metadata::{FromNode, Image, QuorumStatus, ToNode};
+use ottla_metadata::{FormatVersion, FromNode, Image, QuorumStatus, ToNode};
 use ottla_wire::{Moment, NodeId, Now, PartitionId};
 
 use crate::calls::Calls;
@@ -63,6 +63,11 @@ enum Life {
 
 impl ControlPlane {
     pub fn new(config: ControlConfig, now: Now) -> Self {
+        Self::of_release(config, FormatVersion::NEWEST, now)
+    }
+
+    /// The control plane of a release that reads formats up to `newest`.
+    pub(crate) fn of_release(config: ControlConfig, newest: FormatVersion, now: Now) -> Self {
         Self {
             now,
             out: Outbox::new(config.node),
@@ -70,7 +75,7 @@ impl ControlPlane {
             raft: Leadership::default(),
             quorum: QuorumStatus::default(),
             links: Links::default(),
-            session: Session::default(),
+            session: Session::new(newest),
             calls: Calls::new(config.incarnation),
             sizes: Vec::new(),
             controller: None,
@@ -247,6 +252,7 @@ impl ControlPlane {
             let mut context = Context {
                 now: self.now,
                 config: &self.config,
+                newest_format: self.session.newest_format,
                 quorum: &self.quorum,
                 links: &self.links,
                 out: &mut self.out,

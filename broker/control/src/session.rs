@@ -24,6 +24,8 @@ pub enum NotReady {
 
 #[derive(Default)]
 pub(crate) struct Session {
+    /// The newest format that this node's release reads. It reads every older one too.
+    pub newest_format: FormatVersion,
     /// The epoch of this run, once the log holds it.
     pub epoch: Option<BrokerEpoch>,
     /// How far the data thread has said that it is.
@@ -35,6 +37,13 @@ pub(crate) struct Session {
 }
 
 impl Session {
+    pub fn new(newest_format: FormatVersion) -> Self {
+        Self {
+            newest_format,
+            ..Self::default()
+        }
+    }
+
     /// This run's registration.
     pub fn broker<'a>(&self, config: &ControlConfig, image: &'a Image) -> Option<&'a Broker> {
         (image.broker(config.node)).filter(|broker| Some(broker.epoch) == self.epoch)
@@ -47,7 +56,7 @@ impl Session {
         image: &Image,
         out: &mut Outbox,
     ) -> Result<(), String> {
-        check_cluster(config, image)?;
+        check_cluster(config, self.newest_format, image)?;
         let node = config.node;
         match (self.epoch, image.broker(node)) {
             (None, Some(broker)) if broker.incarnation == config.incarnation => {
@@ -100,7 +109,7 @@ impl Session {
         stop: Option<Stop>,
     ) -> Message {
         let Some(epoch) = self.epoch else {
-            return Message::Register(Box::new(registration(config, image)));
+            return Message::Register(Box::new(registration(config, self.newest_format, image)));
         };
         Message::Heartbeat(Heartbeat {
             epoch,
@@ -138,24 +147,28 @@ impl Session {
     }
 }
 
-fn check_cluster(config: &ControlConfig, image: &Image) -> Result<(), String> {
+fn check_cluster(
+    config: &ControlConfig,
+    newest: FormatVersion,
+    image: &Image,
+) -> Result<(), String> {
     if let Some(id) = image.cluster_id().filter(|id| *id != config.cluster_id) {
         let ours = config.cluster_id;
         return Err(format!(
             "the metadata is of cluster {id}, but this data directory belongs to {ours}"
         ));
     }
-    if image.format() > FormatVersion::NEWEST {
+    if image.format() > newest {
         return Err(format!(
             "the cluster's format is {}, and this release reads up to {}: run a newer release",
             image.format(),
-            FormatVersion::NEWEST
+            newest
         ));
     }
     Ok(())
 }
 
-fn registration(config: &ControlConfig, image: &Image) -> Registration {
+fn registration(config: &ControlConfig, newest: FormatVersion, image: &Image) -> Registration {
     let broker = Broker {
         id: config.node,
         epoch: image.next_broker_epoch(),
@@ -165,7 +178,7 @@ fn registration(config: &ControlConfig, image: &Image) -> Registration {
         listeners: config.listeners.clone(),
         peer_address: config.peer_address.clone(),
         roles: config.roles,
-        newest_format: FormatVersion::NEWEST,
+        newest_format: newest,
         fenced: true,
         stopping: false,
     };

@@ -51,6 +51,7 @@ pub(crate) fn widest_topic(image: &Image) -> Option<(String, u32)> {
 fn survey(image: &Image) -> (PartitionCounts, Vec<Trouble>) {
     let mut counts = PartitionCounts {
         queued: image.planned_moves().len() as u32,
+        falls_under_min_isr: image.falls_under_min_isr(),
         ..PartitionCounts::default()
     };
     // Offline, under the minimum ISR, and only short of replicas.

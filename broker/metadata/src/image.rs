@@ -54,6 +54,7 @@ pub(crate) struct Stored {
     pub leases: BTreeMap<NodeId, Lease>,
     pub planned_moves: BTreeMap<PartitionId, Vec<NodeId>>,
     pub access: AccessRules,
+    pub falls_under_min_isr: u64,
 }
 
 impl Image {
@@ -190,6 +191,11 @@ impl Image {
         set.unwrap_or(default).min(replicas).max(1)
     }
 
+    /// How often any partition has gone under its minimum ISR. It misses no fall, however short.
+    pub fn falls_under_min_isr(&self) -> u64 {
+        self.stored.falls_under_min_isr
+    }
+
     pub fn allows_unclean_election(&self, topic: &Topic) -> bool {
         self.shared(topic, UNCLEAN_ELECTION) == Some("true")
     }
@@ -308,7 +314,16 @@ impl Image {
         }
     }
 
+    fn falls(&self, id: PartitionId, next: &Partition) -> bool {
+        let (Some(topic), Some(before)) = (self.topic(id.topic), self.partition(id)) else {
+            return false;
+        };
+        let is_under = |state: &Partition| state.isr.len() < self.min_isr(topic, state);
+        next.isr.len() < before.isr.len() && is_under(next) && !is_under(before)
+    }
+
     fn set_partition(&mut self, id: PartitionId, next: &Partition) {
+        self.stored.falls_under_min_isr += u64::from(self.falls(id, next));
         let topic = self.stored.topics.get_mut(&id.topic);
         let (Some(topic), Ok(index)) = (topic, usize::try_from(id.index)) else {
             return;

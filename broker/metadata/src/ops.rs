@@ -53,8 +53,8 @@ pub enum Op {
     CancelMoves,
     /// Forgets a node that is stopped, holds no replica and has no vote.
     Unregister(NodeId),
-    /// Raises the format to the newest that every node can read. There is no way back.
-    FinalizeFormat,
+    /// Raises the cluster's format, unless a node can't read the new one. There is no way back.
+    FinalizeFormat(FormatVersion),
     /// Hands out no more producer ids below this one, as restored batches may carry them.
     ReserveProducerIds(ProducerId),
     /// Puts back users, ACLs and quotas from a backup.
@@ -92,6 +92,14 @@ pub struct Status {
     pub widest_topic: Option<(String, u32)>,
 }
 
+impl Status {
+    /// The newest format that every node can read, which is the highest that can be finalized.
+    pub fn readable_format(&self) -> FormatVersion {
+        let newest = self.nodes.iter().map(|node| node.newest_format);
+        newest.min().unwrap_or(self.format)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeStatus {
     pub id: NodeId,
@@ -126,6 +134,8 @@ pub struct PartitionCounts {
     pub moving: u32,
     /// Moves that wait for their turn.
     pub queued: u32,
+    /// How often a partition has gone under its minimum ISR, in the cluster's whole life.
+    pub falls_under_min_isr: u64,
 }
 
 /// A partition, and what is wrong with it in words.

@@ -65,7 +65,7 @@ protobuf!(struct AccessRules { 1: acls, 2: acl_count, 3: credentials, 4: quotas 
 protobuf!(struct Stored {
     1: cluster_id, 2: format, 3: layout, 4: brokers, 5: last_broker_epoch, 6: topics,
     7: cluster_settings, 8: node_settings, 9: shared_settings, 10: next_producer_id, 11: leases,
-    12: planned_moves, 13: group_settings, 14: access,
+    12: planned_moves, 13: group_settings, 14: access, 15: falls_under_min_isr,
 });
 
 impl Encoded for Image {
@@ -113,7 +113,7 @@ protobuf!(enum Op {
     6: SetReplicationFactor { 1: topic, 2: factor, 3: dry_run },
     7: CancelMoves {},
     8: Unregister { 1: 0 as node },
-    9: FinalizeFormat {},
+    9: FinalizeFormat { 1: 0 as format },
     10: ReserveProducerIds { 1: 0 as below },
     11: RestoreAccess { 1: 0 as changes },
 });
@@ -135,7 +135,7 @@ protobuf!(struct NodeStatus {
 });
 protobuf!(struct PartitionCounts {
     1: total, 2: under_replicated, 3: under_min_isr, 4: offline, 5: not_preferred, 6: moving,
-    7: queued,
+    7: queued, 8: falls_under_min_isr,
 });
 protobuf!(struct Trouble { 1: topic, 2: partition, 3: reason });
 protobuf!(struct Verdict { 1: refusal, 2: blocked, 3: blockers, 4: never_safe });

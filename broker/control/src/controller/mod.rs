@@ -39,6 +39,7 @@ use crate::{ControlConfig, Output, QuorumChange, voters};
 pub(crate) struct Context<'a> {
     pub now: Now,
     pub config: &'a ControlConfig,
+    pub newest_format: FormatVersion,
     pub quorum: &'a QuorumStatus,
     pub links: &'a Links,
     pub out: &'a mut Outbox,
@@ -89,7 +90,7 @@ impl Controller {
                 size: cx.config.size,
                 ..Layout::default()
             };
-            (self.draft).write(Record::Cluster(cx.config.cluster_id, FormatVersion::NEWEST));
+            (self.draft).write(Record::Cluster(cx.config.cluster_id, cx.newest_format));
             self.draft.write(Record::Layout(layout));
         }
         let mut shared = cx.config.settings.given().clone();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ottla_metadata::access::AccessChange;
 use ottla_metadata::ops::{MAX_RESTORED, Op, Outcome};
-use ottla_metadata::{Layout, Lease, Record, Refusal, election, unregister};
+use ottla_metadata::{FormatVersion, Layout, Lease, Record, Refusal, election, unregister};
 use ottla_wire::{ErrorCode, Moment, NodeId, ProducerId};
 
 use super::change_log::Cause;
@@ -50,12 +50,7 @@ impl Controller {
             Op::Unregister(node) => self.unregister(cx, node),
             Op::ReserveProducerIds(below) => self.reserve_producer_ids(below),
             Op::RestoreAccess(changes) => self.restore_access(changes),
-            Op::FinalizeFormat => {
-                if let Some(record) = ottla_admin::finalize_format(self.draft.image()) {
-                    self.draft.write(record);
-                }
-                Ok(Outcome::Done)
-            }
+            Op::FinalizeFormat(format) => self.finalize_format(format),
         };
         outcome.unwrap_or_else(Outcome::Refused)
     }
@@ -212,6 +207,13 @@ impl Controller {
         }
         for change in changes {
             self.draft.write(Record::Access(change));
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn finalize_format(&mut self, format: FormatVersion) -> Verdict {
+        if let Some(record) = ottla_admin::finalize_format(self.draft.image(), format)? {
+            self.draft.write(record);
         }
         Ok(Outcome::Done)
     }

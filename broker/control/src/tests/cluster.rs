@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use ottla_metadata::codec::Encoded;
 use ottla_metadata::{
-    CallError, CallId, FromNode, Image, Incarnation, Member, MetadataIndex, QuorumStatus, Reply,
-    Roles, ToNode,
+    CallError, CallId, FormatVersion, FromNode, Image, Incarnation, Member, MetadataIndex,
+    QuorumStatus, Reply, Roles, ToNode,
 };
 use ottla_settings::BrokerSettings;
 use ottla_wire::{BrokerEpoch, ClusterId, DiskId, NodeId, Now};
@@ -35,6 +35,8 @@ pub struct Cluster {
     pub replicating: bool,
     pub replies: BTreeMap<CallId, Result<Reply, CallError>>,
     pub calls: u64,
+    /// The newest format that the nodes which start from now on can read.
+    pub release: FormatVersion,
     runs: u64,
 }
 
@@ -81,6 +83,7 @@ impl Cluster {
             replicating: true,
             replies: BTreeMap::new(),
             calls: 0,
+            release: FormatVersion::NEWEST,
             runs: 0,
         };
         for id in 1..=size {
@@ -108,7 +111,7 @@ impl Cluster {
         (config.incarnation, config.seed) = (Incarnation(self.runs), self.runs);
         let id = config.node;
         let node = Node {
-            plane: ControlPlane::new(config.clone(), self.now),
+            plane: ControlPlane::of_release(config.clone(), self.release, self.now),
             config,
             state: State::Running,
             image: Image::default(),

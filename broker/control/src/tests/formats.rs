@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use ottla_metadata::codec::Encoded;
 use ottla_metadata::{
-    FormatVersion, Incarnation, IsrChange, MetadataIndex, PartitionEpoch, Record, Reply, Request,
+    Incarnation, IsrChange, MetadataIndex, PartitionEpoch, Record, Reply, Request,
 };
 use ottla_wire::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 use uuid::Uuid;
@@ -54,7 +54,7 @@ fn entries_and_snapshots_keep_their_bytes() {
     };
     assert_golden(
         ledger,
-        "08031002180120042a1010001a040800100028005000720210003000",
+        "08031002180120042a1210001a0408001000280050007202100078003000",
     );
 }
 
@@ -125,24 +125,4 @@ fn a_node_stops_at_an_entry_that_it_cannot_read_and_applies_nothing_after_it() {
     );
     cluster.call(1, Request::AllocateProducerIds);
     assert_eq!(cluster.node(3).image.next_producer_id(), ProducerId(0));
-}
-
-#[test]
-fn a_release_that_is_older_than_the_finalized_format_refuses_to_run() {
-    let mut cluster = Cluster::new(3);
-    let mut ledger = Ledger::decode(&cluster.node(1).plane.snapshot()).unwrap();
-    let newer = FormatVersion(FormatVersion::NEWEST.0 + 1);
-    ledger
-        .image
-        .apply(&Record::Cluster(cluster.node(1).config.cluster_id, newer));
-    ledger.index.0 += 1;
-    cluster.tell(3, |plane, now| plane.handle_snapshot(now, &ledger.encode()));
-    assert!(
-        cluster
-            .node(3)
-            .fatal
-            .as_ref()
-            .unwrap()
-            .ends_with("run a newer release")
-    );
 }

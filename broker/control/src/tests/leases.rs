@@ -115,3 +115,22 @@ fn a_lease_without_an_end_or_a_holder_is_refused() {
             .contains("holder")
     );
 }
+
+#[test]
+fn each_fall_under_the_minimum_isr_is_counted_once_and_outlives_the_controller() {
+    let mut cluster = Cluster::new(3);
+    cluster.create("t", &[1, 2, 3]);
+    let history: [(&[i32], u64); 5] = [
+        (&[1, 2], 0),
+        (&[1], 1),
+        (&[1], 1),
+        (&[1, 2, 3], 1),
+        (&[1], 2),
+    ];
+    for (isr, falls) in history {
+        assert_eq!(cluster.set_isr("t", isr), None);
+        assert_eq!(cluster.status().partitions.falls_under_min_isr, falls);
+    }
+    cluster.elect(2);
+    assert_eq!(cluster.status().partitions.falls_under_min_isr, 2);
+}

@@ -8,5 +8,6 @@ mod leases;
 mod moves;
 mod planner;
 mod quorum;
+mod releases;
 mod script;
 mod shutdown;
