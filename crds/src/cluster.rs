@@ -137,6 +137,27 @@ pub struct KafkaClusterSpec {
     /// Stops the operator from changing this cluster and its topics. The brokers keep running.
     #[serde(default)]
     pub paused: bool,
+    /// Stops every pod, and keeps the volumes, addresses and certificates.
+    #[serde(default)]
+    pub hibernate: bool,
+    /// Pods, by name, whose brokers are to stay stopped. Each stops when that is safe, keeps its
+    /// replicas and its vote, and leaves its volume free for another pod to mount.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), extend("x-kubernetes-list-type" = "set"))]
+    pub stopped_pods: Vec<String>,
+    /// Finalizes this format version, once every broker runs a release that reads it. From then on,
+    /// no older release starts. Unset, an upgraded cluster keeps its format and can be rolled back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 32767))]
+    pub format_version: Option<u32>,
+}
+
+impl KafkaClusterSpec {
+    /// Why the cluster's topics and users can't be changed now, as the end of a sentence about it.
+    pub fn suspension(&self) -> Option<&'static str> {
+        let hibernation = self.hibernate.then_some("is hibernated");
+        self.paused.then_some("is paused").or(hibernation)
+    }
 }
 
 fn default_replicas() -> u16 {

@@ -6,9 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::BackupStatus;
-
-use crate::CaStatus;
+use crate::{BackupStatus, CaStatus};
 
 /// The cluster as it was last seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +30,8 @@ pub struct KafkaClusterStatus {
     pub image: Option<String>,
     /// The last value of the annotation ottla.dev/restart that was fully carried out.
     pub restarted: Option<String>,
+    /// The cluster's format version.
+    pub format: Option<FormatStatus>,
     /// Where clients connect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
@@ -54,6 +54,14 @@ pub struct ListenerStatus {
     pub name: String,
     /// The value for a client's bootstrap.servers.
     pub bootstrap: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FormatStatus {
+    /// The version in use. Any release that reads it can be run.
+    pub current: u32,
+    /// The newest that every broker reads, to which spec.formatVersion can be raised.
+    pub available: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

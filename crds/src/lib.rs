@@ -22,7 +22,9 @@ pub use cluster::{
     AllowedNamespace, Authentication, KafkaCluster, KafkaClusterSpec, Listener, ListenerType, Pool,
     Rack, Role, Storage,
 };
-pub use cluster_status::{KafkaClusterStatus, ListenerStatus, PartitionHealth, QuorumStatus};
+pub use cluster_status::{
+    FormatStatus, KafkaClusterStatus, ListenerStatus, PartitionHealth, QuorumStatus,
+};
 pub use definitions::definitions;
 pub use pods::PodTemplate;
 pub use topic::{ClusterRef, DeletionPolicy, Topic, TopicSpec, TopicStatus};

@@ -153,6 +153,16 @@ spec:
                 x-kubernetes-validations:
                 - message: 'must be 1, 3, 5 or 7: an even number of voters survives no more failures'
                   rule: self in [1, 3, 5, 7]
+              formatVersion:
+                description: Finalizes this format version, once every broker runs a release that reads it. From then on, no older release starts. Unset, an upgraded cluster keeps its format and can be rolled back.
+                maximum: 32767.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              hibernate:
+                default: false
+                description: Stops every pod, and keeps the volumes, addresses and certificates.
+                type: boolean
               image:
                 description: The brokers' image. The default is the operator's own, as it was when the cluster was created. Changing it upgrades the cluster.
                 nullable: true
@@ -1695,6 +1705,13 @@ spec:
                 - credentialsSecret
                 - url
                 type: object
+              stoppedPods:
+                description: Pods, by name, whose brokers are to stay stopped. Each stops when that is safe, keeps its replicas and its vote, and leaves its volume free for another pod to mount.
+                items:
+                  type: string
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: set
               storage:
                 default:
                   size: 10Gi
@@ -1810,6 +1827,22 @@ spec:
                   format: int64
                   type: integer
                 description: How often each pod's broker has found damage since it started, repaired or not.
+                type: object
+              format:
+                description: The cluster's format version.
+                nullable: true
+                properties:
+                  available:
+                    description: The newest that every broker reads, to which spec.formatVersion can be raised.
+                    minimum: 0.0
+                    type: integer
+                  current:
+                    description: The version in use. Any release that reads it can be run.
+                    minimum: 0.0
+                    type: integer
+                required:
+                - available
+                - current
                 type: object
               image:
                 description: The image that the brokers ran when the cluster was last Ready.

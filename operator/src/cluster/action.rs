@@ -1,7 +1,7 @@
 //! What a plan may ask for. Each action can be repeated, or cut short, safely.
 
 use ottla_crds::Size;
-use ottla_metadata::Layout;
+use ottla_metadata::{FormatVersion, Layout};
 use ottla_wire::NodeId;
 
 use super::manifests::{Kind, Manifest};
@@ -33,6 +33,7 @@ pub enum Action {
     Configure(Changes),
     Rebalance,
     Unregister(NodeId),
+    FinalizeFormat(FormatVersion),
 }
 
 /// The very object that was observed, and no later one of its name.
@@ -40,4 +41,16 @@ pub enum Action {
 pub struct Target {
     pub name: String,
     pub uid: String,
+    /// Why it goes, for the log and the event.
+    pub cause: String,
+}
+
+impl Target {
+    pub fn new(name: &str, uid: &str, cause: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            uid: uid.to_owned(),
+            cause: cause.to_owned(),
+        }
+    }
 }

@@ -86,6 +86,7 @@ impl Applier<'_> {
                 .await
                 .map(drop),
             Action::Unregister(node) => self.op(Op::Unregister(node)).await.map(drop),
+            Action::FinalizeFormat(format) => self.op(Op::FinalizeFormat(format)).await.map(drop),
         }
     }
 
@@ -128,7 +129,8 @@ impl Applier<'_> {
             .delete(&target.name, &only(target))
             .await;
         explain(&format!("delete {what}"), unless_gone(result))?;
-        self.announce("Deleted", format!("deleted {what}")).await;
+        let message = format!("deleted {what}, because {}", target.cause);
+        self.announce("Deleted", message).await;
         Ok(())
     }
 
@@ -151,8 +153,8 @@ impl Applier<'_> {
             .await?;
             return Err(progress);
         }
-        self.announce("Evicted", format!("evicted Pod {}", pod.name))
-            .await;
+        let message = format!("evicted Pod {}, because {}", pod.name, pod.cause);
+        self.announce("Evicted", message).await;
         Ok(())
     }
 
@@ -237,5 +239,19 @@ fn refused_by_brokers(error: ottla_client::Error) -> Progress {
             Progress::stalled("RefusedByBrokers", error.to_string())
         }
         _ => Progress::reconciling("Retrying", error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_is_in_the_background_and_spares_a_later_object_of_the_same_name() {
+        let pod = Target::new("demo-broker-0", "first", "it is outdated");
+        assert_eq!(
+            json!(only(&pod)),
+            json!({"propagationPolicy": "Background", "preconditions": {"uid": "first"}})
+        );
     }
 }

@@ -30,6 +30,9 @@ pub struct Ledger {
     /// The cluster was founded to be filled from a backup, and that has not been done.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owes_restore: bool,
+    /// The cluster was hibernated, and its pods have not had their chance to start since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slept: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +59,9 @@ pub struct Template {
     /// The listeners' ports.
     pub ports: Vec<u16>,
     pub pod: Value,
+    /// In words, what sets it apart from the template before it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub novelty: String,
 }
 
 /// A new template, being tried on one pod.

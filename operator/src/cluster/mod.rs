@@ -5,6 +5,7 @@ mod apply;
 mod certificates;
 mod exposure;
 mod ledger;
+mod machines;
 mod manifests;
 mod names;
 mod observe;

@@ -14,6 +14,8 @@ pub const BROKER_LABEL: &str = "ottla.dev/broker";
 pub const MANIFEST_ANNOTATION: &str = "ottla.dev/manifest";
 /// On a pod: the revision of its template.
 pub const REVISION_ANNOTATION: &str = "ottla.dev/revision";
+/// The revision of a pod that only holds the place of a stopped broker.
+pub const STOPPED_REVISION: &str = "stopped";
 /// On a claim, so that the cluster's identity lasts as long as its disks.
 pub const CLUSTER_ID_ANNOTATION: &str = "ottla.dev/cluster-id";
 pub const NODE_ID_ANNOTATION: &str = "ottla.dev/node-id";

@@ -2,12 +2,12 @@
 //!
 //! Nothing comes from a cache: a plan that deletes a pod must not rest on an old picture.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context as _, Result};
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::{ContainerStatus, Node, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
@@ -17,6 +17,7 @@ use ottla_crds::{CLUSTER_LABEL, KafkaCluster, Size};
 use serde_json::{Value, json};
 
 use super::ledger::{self, Ledger};
+use super::machines::{self, Machine, node_name};
 use super::manifests::Kind;
 use super::names::{
     self, CLUSTER_ID_ANNOTATION, NODE_ID_ANNOTATION, Names, POOL_LABEL, REVISION_ANNOTATION,
@@ -53,7 +54,7 @@ pub async fn observe(
         pods.list(&ours),
         claims.list(&ours)
     )?;
-    let racks = racks(context, &pods.items, &cluster.spec.rack.topology_key).await?;
+    let machines = machines::observe(context, &pods.items, &cluster.spec.rack.topology_key).await?;
     context.set_addresses(names, peer_addresses(&pods.items));
     let mut client = context.brokers(cluster);
     let brokers = ask(&mut client).await.map_err(|error| {
@@ -72,7 +73,7 @@ pub async fn observe(
         children,
         pods: pods
             .iter()
-            .filter_map(|it| Some((place(it)?, pod_state(it, &racks))))
+            .filter_map(|it| Some((place(it)?, pod_state(it, &machines))))
             .collect(),
         claims: claims
             .iter()
@@ -110,22 +111,6 @@ fn read_ledger(config_map: &Value) -> Result<Ledger> {
     )?)
 }
 
-/// The rack of each node that has one of `pods` and still exists.
-async fn racks(
-    context: &Context,
-    pods: &[Pod],
-    label: &str,
-) -> kube::Result<BTreeMap<String, Option<String>>> {
-    let api = Api::<Node>::all(context.kube.clone());
-    let names: BTreeSet<_> = pods.iter().filter_map(node_name).collect();
-    let nodes = try_join_all(names.into_iter().map(|name| api.get_metadata_opt(name))).await?;
-    let racks = nodes.into_iter().flatten().map(|node| {
-        let rack = node.labels().get(label).filter(|rack| !rack.is_empty());
-        (node.name_any(), rack.cloned())
-    });
-    Ok(racks.collect())
-}
-
 async fn ask(client: &mut Client) -> ottla_client::Result<BrokerState> {
     let status = client.status().await?;
     let described = client.config(ConfigResource::Cluster).await?;
@@ -133,10 +118,6 @@ async fn ask(client: &mut Client) -> ottla_client::Result<BrokerState> {
         status,
         settings: brokers::set_at(Source::Cluster, &described),
     })
-}
-
-fn node_name(pod: &Pod) -> Option<&str> {
-    pod.spec.as_ref()?.node_name.as_deref()
 }
 
 /// Pods that are stopping may go in the middle of a call, so they are the last resort.
@@ -170,7 +151,8 @@ fn place(object: &impl ResourceExt) -> Option<Place> {
     ))
 }
 
-fn pod_state(pod: &Pod, racks: &BTreeMap<String, Option<String>>) -> PodState {
+fn pod_state(pod: &Pod, machines: &BTreeMap<String, Machine>) -> PodState {
+    let machine = node_name(pod).and_then(|node| machines.get_key_value(node));
     let status = pod.status.clone().unwrap_or_default();
     let condition = |name| {
         status
@@ -213,7 +195,8 @@ fn pod_state(pod: &Pod, racks: &BTreeMap<String, Option<String>>) -> PodState {
             .map_or(0, |time| time.0.as_second()),
         ready: !terminating && condition("Ready").is_some_and(|it| it.status == "True"),
         terminating,
-        rack: node_name(pod).and_then(|node| racks.get(node)).cloned(),
+        rack: machine.map(|(_, it)| it.rack.clone()),
+        draining_node: machine.and_then(|(name, it)| it.is_draining.then(|| name.clone())),
         trouble: unscheduled.or_else(|| containers.filter_map(container_trouble).next()),
     }
 }

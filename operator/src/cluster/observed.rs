@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::jiff::Timestamp;
 use ottla_crds::{CaStatus, Size};
 use ottla_metadata::ops::Status;
 use ottla_settings::Values;
 use serde_json::Value;
 
+use super::action::Target;
 use super::exposure::Exposure;
 use super::ledger::Ledger;
 use super::manifests::Kind;
@@ -46,7 +48,15 @@ pub struct PodState {
     pub terminating: bool,
     /// `None` until the pod has a node, and then that node's rack if it has one.
     pub rack: Option<Option<String>>,
+    /// The name of its node, if that is cordoned or about to be emptied.
+    pub draining_node: Option<String>,
     pub trouble: Option<Trouble>,
+}
+
+impl PodState {
+    pub fn target(&self, cause: &str) -> Target {
+        Target::new(&self.name, &self.uid, cause)
+    }
 }
 
 /// Why a pod does not run.
@@ -70,6 +80,12 @@ pub struct ClaimState {
     /// Its volume no longer exists.
     pub lost: bool,
     pub terminating: bool,
+}
+
+impl ClaimState {
+    pub fn target(&self, cause: &str) -> Target {
+        Target::new(&self.name, &self.uid, cause)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -128,6 +144,15 @@ impl Observed {
     pub fn budget_allows_eviction(&self, name: &str) -> bool {
         let budget = self.child(Kind::Budget, name);
         budget.is_some_and(|it| is_noticed(it) && it["status"]["disruptionsAllowed"] != 0)
+    }
+
+    /// For how many seconds the budget has allowed an eviction, if it does.
+    pub fn budget_open_for(&self, name: &str) -> Option<i64> {
+        let conditions = self.child(Kind::Budget, name)?["status"]["conditions"].as_array()?;
+        let allowed = (conditions.iter())
+            .find(|it| it["type"] == "DisruptionAllowed" && it["status"] == "True")?;
+        let since: Timestamp = allowed["lastTransitionTime"].as_str()?.parse().ok()?;
+        Some(self.now - since.as_second())
     }
 }
 

@@ -3,10 +3,10 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use ottla_crds::{
-    KafkaCluster, KafkaClusterStatus, ListenerStatus, PartitionHealth, QuorumStatus,
+    FormatStatus, KafkaCluster, KafkaClusterStatus, ListenerStatus, PartitionHealth, QuorumStatus,
     RESTART_ANNOTATION,
 };
-use ottla_metadata::ops::PartitionCounts;
+use ottla_metadata::ops::{PartitionCounts, Status};
 
 use super::names::{MAIN_POOL, Names};
 use super::observed::Observed;
@@ -42,6 +42,7 @@ pub fn status(
             leader: it.controller.0,
             voters: it.voters.iter().map(|voter| voter.0).collect(),
         }),
+        format: brokers.map(format).or(old.format),
         partitions: brokers.map(|it| health(&it.partitions)),
         ..old
     };
@@ -59,6 +60,13 @@ pub fn status(
         status.listeners = listeners.collect();
     }
     status
+}
+
+fn format(status: &Status) -> FormatStatus {
+    FormatStatus {
+        current: status.format.0,
+        available: status.readable_format().0,
+    }
 }
 
 fn health(counts: &PartitionCounts) -> PartitionHealth {

@@ -227,3 +227,37 @@ fn summarize(
     }
     live
 }
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::BrokerId;
+    use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+
+    use super::*;
+
+    #[test]
+    fn a_replica_that_a_move_adds_counts_as_moving_and_not_as_out_of_sync() {
+        let ids = |ids: &[i32]| ids.iter().copied().map(BrokerId).collect::<Vec<_>>();
+        let partition = |index, isr: &[i32]| {
+            MetadataResponsePartition::default()
+                .with_partition_index(index)
+                .with_leader_id(BrokerId(*isr.first().unwrap_or(&-1)))
+                .with_replica_nodes(ids(&[1, 2]))
+                .with_isr_nodes(ids(isr))
+        };
+        let partitions = vec![partition(0, &[1, 2]), partition(1, &[1]), partition(2, &[])];
+        let topic = MetadataResponseTopic::default().with_partitions(partitions);
+        let widening = OngoingPartitionReassignment::default()
+            .with_replicas(ids(&[1, 2, 3]))
+            .with_adding_replicas(ids(&[3]));
+        let live = summarize(&topic, &DescribeConfigsResult::default(), &[widening]);
+        let health = PartitionHealth {
+            total: 3,
+            under_replicated: 2,
+            under_min_isr: 1,
+            offline: 1,
+            moving: 1,
+        };
+        assert_eq!((live.health, live.resizing), (health, 1));
+    }
+}

@@ -40,7 +40,9 @@ impl<'a> Pass<'a> {
     pub fn new(context: &'a Context, cluster: Option<&'a KafkaCluster>) -> Self {
         let formed =
             |it: &&KafkaCluster| it.status.as_ref().is_some_and(|it| it.cluster_id.is_some());
-        let open = cluster.filter(formed).filter(|it| !it.spec.paused);
+        let open = cluster
+            .filter(formed)
+            .filter(|it| it.spec.suspension().is_none());
         let admin = open.map(|cluster| Admin::new(context.brokers(cluster)));
         Self {
             context,
@@ -214,7 +216,7 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn refused(error: &Error) -> Step {
+pub(super) fn refused(error: &Error) -> Step {
     match error.code() {
         Some(ErrorCode::TopicDeletionDisabled) => Step::RemoveFinalizer,
         // The spec's number of brokers was checked, so the missing ones are on their way.

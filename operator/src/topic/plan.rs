@@ -212,14 +212,11 @@ fn conflict(name: &str, rival: &Topic) -> Progress {
 }
 
 fn await_cluster(cluster: &KafkaCluster) -> Result<(), Progress> {
-    let why = match cluster
-        .status
-        .as_ref()
-        .and_then(|it| it.cluster_id.as_ref())
-    {
-        _ if cluster.spec.paused => "is paused",
+    let has_formed = (cluster.status.as_ref()).is_some_and(|it| it.cluster_id.is_some());
+    let why = match cluster.spec.suspension() {
+        Some(why) => why,
+        None if has_formed => return Ok(()),
         None => "has not formed yet",
-        Some(_) => return Ok(()),
     };
     let message = format!("KafkaCluster {} {why}", cluster.name_any());
     Err(Progress::reconciling("WaitingForCluster", message))

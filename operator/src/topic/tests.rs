@@ -1,9 +1,11 @@
 //! The planner of topics.
 
+use ottla_client::Error;
 use ottla_crds::{KafkaCluster, PartitionHealth, Topic};
-use ottla_wire::TopicId;
+use ottla_wire::{ErrorCode, TopicId};
 use serde_json::{Value, from_value, json};
 
+use super::pass::refused;
 use super::plan::{Change, FINALIZER, LiveTopic, Observed, Step, claim_key, plan, winner};
 
 const ID: &str = "AAAAAAAAAAAAAAAAAAAAAQ";
@@ -161,6 +163,28 @@ fn only_the_recorded_topic_is_deleted_and_only_when_asked() {
     ];
     for (topic, seen) in spared {
         assert_plans(topic, &seen, "RemoveFinalizer");
+    }
+}
+
+#[test]
+fn a_cluster_that_forbids_deletion_releases_the_finalizer() {
+    let forbidden = Error::Refused {
+        subject: "orders".to_owned(),
+        code: ErrorCode::TopicDeletionDisabled,
+        message: None,
+    };
+    assert!(matches!(refused(&forbidden), Step::RemoveFinalizer));
+}
+
+#[test]
+fn no_topic_of_a_paused_or_hibernated_cluster_is_changed_or_deleted() {
+    let (mut cluster, live) = (cluster(), live(json!({})));
+    let doomed = deleted(managing(json!({"deletionPolicy": "Delete"})));
+    for (paused, why) in [(true, "is paused"), (false, "is hibernated")] {
+        (cluster.spec.paused, cluster.spec.hibernate) = (paused, !paused);
+        let seen = seen(&cluster, &live);
+        assert_plans(&topic(json!({"partitions": 8})), &seen, why);
+        assert_plans(&doomed, &seen, why);
     }
 }
 

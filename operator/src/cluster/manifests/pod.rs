@@ -3,13 +3,15 @@
 //! Peers and live settings stay out of it, so that scaling and tuning restart nothing. Static
 //! settings are in it, so that putting back the last good template puts them back too.
 
-use ottla_crds::{CLUSTER_LABEL, Listener, PodTemplate};
+use ottla_crds::{CLUSTER_LABEL, Listener, PodTemplate, RESTART_ANNOTATION};
 use serde_json::{Value, json};
 
 use super::{CONFIG_FILE, HTTP_PORT, digest, labels, security};
 use crate::brokers::PEER_PORT;
 use crate::cluster::ledger::Template;
-use crate::cluster::names::{BROKER_LABEL, DATA_VOLUME, Names, POOL_LABEL, REVISION_ANNOTATION};
+use crate::cluster::names::{
+    BROKER_LABEL, DATA_VOLUME, Names, POOL_LABEL, REVISION_ANNOTATION, STOPPED_REVISION,
+};
 use crate::cluster::wanted::{Wanted, WantedPool};
 
 const USER: u32 = 65532;
@@ -78,7 +80,29 @@ impl PodRecipe<'_> {
             image: self.image.to_owned(),
             ports: self.listeners().map(|(_, port)| port).collect(),
             pod: json!({"metadata": metadata, "spec": self.spec(&custom)}),
+            novelty: String::new(),
         }
+    }
+
+    /// The template, with what sets it apart from `old`.
+    pub fn render_after(&self, old: &Template) -> Template {
+        let new = self.render();
+        let parts = [
+            ("image", "the image"),
+            ("resources", "the resources"),
+            ("args", "static settings or listeners"),
+        ];
+        let broker = |it: &Template, part: &str| it.pod["spec"]["containers"][0][part].clone();
+        let changed = parts
+            .iter()
+            .filter(|it| broker(old, it.0) != broker(&new, it.0));
+        let unmarked = |it: &Template| it.marked("").pod;
+        let novelty = match changed.map(|it| it.1).collect::<Vec<_>>() {
+            changed if !changed.is_empty() => changed.join(" and "),
+            _ if unmarked(old) != unmarked(&new) => "podTemplate, rack or backup".to_owned(),
+            _ => format!("the annotation {RESTART_ANNOTATION}"),
+        };
+        Template { novelty, ..new }
     }
 
     fn served(&self) -> &[Listener] {
@@ -219,6 +243,22 @@ impl PodRecipe<'_> {
             arguments.push(format!("--set={name}={}", value.replace('$', "$$")));
         }
         arguments
+    }
+}
+
+impl Template {
+    /// A pod that no node is ever given. A StatefulSet can't leave out an ordinal, so this fills it.
+    pub fn placeholder(&self) -> Self {
+        let mut template = self.marked(STOPPED_REVISION);
+        template.pod["spec"]["schedulingGates"] = json!([{"name": "ottla.dev/stopped"}]);
+        template
+    }
+
+    fn marked(&self, revision: &str) -> Self {
+        let mut template = self.clone();
+        template.revision = revision.to_owned();
+        template.pod["metadata"]["annotations"][REVISION_ANNOTATION] = json!(revision);
+        template
     }
 }
 

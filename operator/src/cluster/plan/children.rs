@@ -38,11 +38,12 @@ impl Pass<'_> {
             let wanted = wanted.map_or(&self.wanted.spec.storage, |it| it.storage);
             // A claim template can't change, so claims are grown one by one after they are made.
             let storage = self.seen.set_storage(&self.names.set(name));
-            let template = self.canary_template(name).unwrap_or(&pool.template);
+            let stopping = self.stopping_template(name);
+            let passing = stopping.as_ref().or(self.canary_template(name));
             self.builder().set(
                 name,
-                pool.size,
-                template,
+                if self.is_asleep() { 0 } else { pool.size },
+                passing.unwrap_or(&pool.template),
                 storage.as_ref().unwrap_or(wanted),
             )
         })

@@ -21,6 +21,7 @@ pub(super) fn blank_ledger(site: &Site) -> Ledger {
         failure: None,
         balance: Balance::Owed,
         owes_restore: false,
+        slept: false,
     }
 }
 

@@ -45,6 +45,7 @@ impl<'a> Pass<'a> {
         // Replicas of an offline partition have no leader to catch up with.
         let all_online = (self.seen.brokers.iter()).all(|it| it.status.partitions.offline == 0);
         let what = match (&pod.trouble, self.node(seat.id).filter(|node| node.active)) {
+            _ if self.is_stopped(seat) => "is stopped by spec.stoppedPods".to_owned(),
             _ if pod.terminating => "is stopping".to_owned(),
             (Some(trouble), _) => format!("does not run: {}", trouble.cause),
             (None, None) => "has not joined the cluster".to_owned(),

@@ -9,7 +9,7 @@ use ottla_metadata::Layout;
 use ottla_metadata::ops::Status;
 
 use super::{Next, Pass, act, stall, wait};
-use crate::cluster::action::{Action, Target};
+use crate::cluster::action::Action;
 use crate::cluster::ledger::{Balance, PoolRecord, Seat};
 use crate::progress::Progress;
 
@@ -145,10 +145,7 @@ impl Pass<'_> {
             (Some(_), _) => act([Action::Unregister(id)], leaving("unregistering")),
             (None, Some(claim)) if claim.terminating => Continue(()),
             (None, Some(claim)) => {
-                let claim = Target {
-                    name: claim.name.clone(),
-                    uid: claim.uid.clone(),
-                };
+                let claim = claim.target("its node was emptied and has left the cluster");
                 act(
                     [Action::DeleteClaim(claim)],
                     leaving("deleting the claim of"),

@@ -5,11 +5,13 @@
 
 mod children;
 mod exposure;
+mod format;
 mod founding;
 mod health;
 mod membership;
 mod restore;
 mod roll;
+mod stops;
 mod trial;
 mod volumes;
 
@@ -84,7 +86,7 @@ pub fn plan(cluster: &KafkaCluster, site: &Site, seen: &Observed) -> Plan {
         seen,
         ledger,
     };
-    if let Break(step) = pass.check_pools() {
+    if let Break(step) = pass.check() {
         return hold(&builder, seen, step.progress);
     }
     let Break(step) = pass.next();
@@ -128,27 +130,38 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
+    /// Refuses a spec that is wrong for the cluster as it is.
+    fn check(&self) -> Next {
+        self.check_pools()?;
+        self.check_stopped_pods()
+    }
+
     fn next(&self) -> Next<Infallible> {
         self.require_certificates()?;
         self.found()?;
+        self.hibernate()?;
         self.judge_trial()?;
         self.skip_pointless_trials()?;
         self.replace_broken_pods()?;
+        self.stop_idle_pods()?;
         let brokers = self.reach_brokers()?;
         let status = &brokers.status;
         self.refuse_too_few_brokers(status)?;
         self.configure(brokers)?;
         self.grow()?;
         self.shrink(status)?;
+        self.stop_serving_pods()?;
         self.replace_volumes(status)?;
         self.roll(status)?;
         self.restore()?;
         self.await_retirement(status)?;
+        self.report_stopped_pods()?;
         self.await_health()?;
         self.await_quorum(status)?;
         self.rebalance(status)?;
         self.await_volumes()?;
         self.await_addresses()?;
+        self.finalize_format(status)?;
         self.conclude(status)
     }
 

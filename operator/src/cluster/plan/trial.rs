@@ -5,6 +5,7 @@
 
 use std::ops::ControlFlow::Continue;
 
+use super::roll::change_of;
 use super::{Next, Pass, stall, wait};
 use crate::cluster::ledger::{Failure, Ledger, Seat, Template, Trial};
 use crate::cluster::manifests::PodRecipe;
@@ -44,6 +45,10 @@ impl<'a> Pass<'a> {
         })
     }
 
+    fn successor(&self, recipe: &PodRecipe<'_>) -> Template {
+        recipe.render_after(&self.ledger.pools[recipe.name].template)
+    }
+
     /// The failure of a template that is still wanted.
     fn failure(&self) -> Option<&'a Failure> {
         let failure = self.ledger.failure.as_ref()?;
@@ -72,10 +77,13 @@ impl<'a> Pass<'a> {
             .any(|it| it.revision() == trial.template.revision);
         let Some(seat) = self
             .seat_of(trial)
-            .filter(|it| wanted && !self.is_retiring(*it))
+            .filter(|it| wanted && !self.is_retiring(*it) && !self.is_to_stop(*it))
         else {
             return self.abandon("the spec has changed");
         };
+        if self.stopping().next().is_some() {
+            return self.abandon("a pod is to be stopped first");
+        }
         let limit = i64::from(self.wanted.spec.upgrade_timeout_seconds);
         let age = self.seen.now - trial.since;
         let Some(pod) = self.pod(seat) else {
@@ -156,7 +164,7 @@ impl<'a> Pass<'a> {
     /// No canary can pass without a quorum, or run in a pool that has no pod, and the new template
     /// may be the repair. Pods that serve are still restarted only under the lease.
     pub(super) fn skip_pointless_trials(&self) -> Next {
-        if self.ledger.trial.is_some() || self.failure().is_some() {
+        if self.ledger.slept || self.ledger.trial.is_some() || self.failure().is_some() {
             return Continue(());
         }
         let down = self
@@ -169,7 +177,7 @@ impl<'a> Pass<'a> {
             if outage || !self.seen.pods.keys().any(|(pool, _)| pool == recipe.name) {
                 let message = format!("pool {} is down, and takes the new template", recipe.name);
                 return self.record(
-                    self.promoted(recipe.name, recipe.render()),
+                    self.promoted(recipe.name, self.successor(&recipe)),
                     "Rolling",
                     message,
                 );
@@ -205,13 +213,14 @@ impl<'a> Pass<'a> {
         };
         if !self.is_down(seat) {
             self.await_health()?;
+            self.yield_to_drains(pod)?;
         }
         let trial = Trial {
             pool: seat.pool.to_owned(),
             ordinal: seat.ordinal,
             replaces: pod.uid.clone(),
             since: self.seen.now,
-            template: recipe.render(),
+            template: self.successor(recipe),
         };
         let message = format!("trying the new template on pod {}", pod.name);
         self.record(
@@ -233,7 +242,10 @@ impl<'a> Pass<'a> {
             .find(|(_, pod)| Some(&pod.revision) == failed)
         {
             Some((_, pod)) if pod.terminating => wait("RollingBack", cause),
-            Some((seat, pod)) => self.restart(seat, pod, &self.ledger.pools[seat.pool].template),
+            Some((seat, pod)) => {
+                let good = &self.ledger.pools[seat.pool].template;
+                self.restart(seat, pod, good, "its template failed the trial")
+            }
             None => Continue(()),
         }
     }
@@ -246,7 +258,7 @@ impl<'a> Pass<'a> {
             .pod(seat)
             .filter(|pod| pod.uid == trial.replaces && !pod.terminating)
         {
-            Some(pod) => self.restart(seat, pod, &trial.template),
+            Some(pod) => self.restart(seat, pod, &trial.template, &change_of(&trial.template)),
             None => {
                 let ailment = self.ailment(seat).unwrap_or_default();
                 wait("Rolling", format!("trying the new template: {ailment}"))

@@ -5,9 +5,8 @@ use std::ops::ControlFlow::Continue;
 use ottla_crds::Size;
 use ottla_metadata::ops::Status;
 
-use super::roll::target;
 use super::{Next, Pass, act, stall, wait};
-use crate::cluster::action::{Action, Target};
+use crate::cluster::action::Action;
 use crate::cluster::ledger::Seat;
 use crate::cluster::observed::ClaimState;
 use crate::progress::Progress;
@@ -113,16 +112,14 @@ impl<'a> Pass<'a> {
         }
         let message = format!("replacing claim {}", claim.name);
         let replacing = Progress::reconciling("ReplacingVolume", message);
+        let cause = "its volume is being replaced";
         if !claim.terminating {
-            let claim = Target {
-                name: claim.name.clone(),
-                uid: claim.uid.clone(),
-            };
-            act([Action::DeleteClaim(claim)], replacing)
+            let deletion = Action::DeleteClaim(claim.target("its volume is gone"));
+            act([deletion], replacing)
         } else if !is_down {
-            self.restart(seat, pod, &self.ledger.pools[seat.pool].template)
+            self.restart(seat, pod, &self.ledger.pools[seat.pool].template, cause)
         } else if pod.rack.is_some() {
-            act([Action::DeletePod(target(pod))], replacing)
+            act([Action::DeletePod(pod.target(cause))], replacing)
         } else {
             // A pod without a node does not hold the claim back, and is given a new one.
             act([], replacing)

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::jiff::Timestamp;
 use ottla_crds::Size;
-use ottla_metadata::Roles;
+use ottla_metadata::{FormatVersion, Roles};
 use ottla_wire::NodeId;
 use serde_json::{Value, from_str, json};
 
@@ -17,7 +18,10 @@ use crate::cluster::observed::{BrokerState, ClaimState, Observed, Place, PodStat
 pub const CRASHING: &str = "crashing";
 /// An image whose broker runs and never joins.
 pub const SILENT: &str = "silent";
+/// An image whose broker reads a newer format than the others.
+pub const NEWER: &str = "newer";
 
+#[derive(Clone)]
 pub struct Pod {
     pub state: PodState,
     pub image: String,
@@ -25,7 +29,13 @@ pub struct Pod {
     pub roles: Roles,
 }
 
-#[derive(Default)]
+impl Pod {
+    pub fn newest_format(&self) -> FormatVersion {
+        FormatVersion(if self.image == NEWER { 2 } else { 1 })
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Kubernetes {
     pub now: i64,
     pub children: BTreeMap<(Kind, String), Value>,
@@ -35,6 +45,9 @@ pub struct Kubernetes {
     pub dead: Vec<NodeId>,
     /// The image of every pod that was ever made.
     pub created: Vec<String>,
+    /// The pods whose nodes are cordoned.
+    pub cordoned: Vec<&'static str>,
+    budget_open_since: Option<i64>,
 }
 
 impl Kubernetes {
@@ -42,10 +55,12 @@ impl Kubernetes {
         let ledger = self
             .children
             .get(&(Kind::ConfigMap, "demo-ledger".to_owned()));
-        let pods = self
-            .pods
-            .iter()
-            .map(|(place, pod)| (place.clone(), pod.state.clone()));
+        let pods = self.pods.iter().map(|(place, pod)| {
+            let mut state = pod.state.clone();
+            let is_cordoned = self.cordoned.contains(&state.name.as_str());
+            state.draining_node = is_cordoned.then(|| format!("of-{}", state.name));
+            (place.clone(), state)
+        });
         Observed {
             exposure: Default::default(),
             ca: Ok(None),
@@ -193,12 +208,13 @@ impl Kubernetes {
         let revision = template["metadata"]["annotations"][REVISION_ANNOTATION]
             .as_str()
             .unwrap();
+        let is_scheduled = template["spec"]["schedulingGates"].is_null();
         let state = PodState {
             name,
             uid,
             revision: revision.to_owned(),
             created: self.now,
-            rack: Some(Some(format!("zone-{}", place.1 % 3))),
+            rack: is_scheduled.then(|| Some(format!("zone-{}", place.1 % 3))),
             trouble: (image == CRASHING).then(|| Trouble {
                 lasting: true,
                 cause: "it exits".into(),
@@ -217,16 +233,13 @@ impl Kubernetes {
     }
 
     /// The nodes whose brokers are up.
-    pub fn running(&self) -> BTreeMap<NodeId, Roles> {
+    pub fn running(&self) -> impl Iterator<Item = &Pod> {
         let started = self
             .pods
             .values()
-            .filter(|pod| pod.state.created < self.now);
+            .filter(|pod| pod.state.created < self.now && pod.state.rack.is_some());
         let sound = started.filter(|pod| ![CRASHING, SILENT].contains(&pod.image.as_str()));
-        sound
-            .filter(|pod| !self.dead.contains(&pod.node))
-            .map(|it| (it.node, it.roles))
-            .collect()
+        sound.filter(|pod| !self.dead.contains(&pod.node))
     }
 
     /// Runs the readiness probes, and lets the controllers write their status.
@@ -234,8 +247,14 @@ impl Kubernetes {
         for pod in self.pods.values_mut() {
             pod.state.ready = ready.contains(&pod.node) && !pod.state.terminating;
         }
+        let allowed = self.disruptions_allowed();
+        self.budget_open_since = (allowed > 0).then(|| self.budget_open_since.unwrap_or(self.now));
+        let open = self.budget_open_since.map(|since| {
+            let since = Timestamp::from_second(since).unwrap().to_string();
+            json!({"type": "DisruptionAllowed", "status": "True", "lastTransitionTime": since})
+        });
         let status =
-            json!({"observedGeneration": 1, "disruptionsAllowed": self.disruptions_allowed()});
+            json!({"observedGeneration": 1, "disruptionsAllowed": allowed, "conditions": [open]});
         let children = self.children.iter_mut();
         for (_, child) in children.filter(|((kind, _), _)| *kind != Kind::Job) {
             child["status"] = status.clone();

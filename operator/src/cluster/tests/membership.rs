@@ -38,6 +38,14 @@ fn the_cluster_id_reaches_the_brokers_only_after_the_controller_has_the_racks() 
 }
 
 #[test]
+fn a_broker_has_an_address_of_its_own_that_works_before_it_is_ready() {
+    let seen = World::ready(json!({})).observe();
+    let service = &seen.child(Kind::Service, "demo-broker-1").unwrap()["spec"];
+    assert_eq!(service["publishNotReadyAddresses"], true);
+    assert_eq!(service.get("clusterIP"), None, "a headless name is cached");
+}
+
+#[test]
 fn scaling_up_and_down_restarts_nothing_and_leaves_nothing_behind() {
     let mut world = World::ready(json!({}));
     let children: Vec<_> = world.kubernetes.children.keys().cloned().collect();

@@ -46,6 +46,12 @@ fn static_settings_resources_and_the_annotation_each_restart_every_pod_once() {
         .annotations_mut()
         .insert(RESTART_ANNOTATION.to_owned(), "1".to_owned());
     world.settle_ready();
+    let causes = [
+        "static settings or listeners changed",
+        "the resources changed",
+        "the annotation ottla.dev/restart changed",
+    ];
+    assert_eq!(world.causes, causes.map(|cause| [cause; 3]).concat());
     assert_eq!(world.restarts.len(), 9);
 }
 
@@ -186,6 +192,8 @@ fn a_paused_or_wrong_spec_changes_nothing_but_never_leaves_the_budget_closed() {
     let wrong = [
         (json!({"paused": true}), "Paused"),
         (json!({"controllers": 7}), "InvalidSpec"),
+        (json!({"stoppedPods": ["demo-broker-4"]}), "InvalidSpec"),
+        (json!({"stoppedPods": ["1"]}), "InvalidSpec"),
         (json!({"config": {"retention.ms": 1}}), "InvalidSpec"),
         (
             json!({"storage": {"storageClassName": "fast"}}),

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use ottla_crds::KafkaCluster;
-use ottla_metadata::ops::{NodeStatus, PartitionCounts, Status};
-use ottla_metadata::{FormatVersion, Roles};
+use ottla_metadata::ops::{NodeStatus, Status};
 use ottla_settings::Values;
-use ottla_wire::{ClusterId, DiskId, NodeId};
+use ottla_wire::NodeId;
 use serde_json::{Value, from_value, json};
 
+use super::brokers::blank_status;
 use super::kubernetes::Kubernetes;
 use crate::cluster::action::{Action, Target};
 use crate::cluster::observed::{BrokerState, Observed};
@@ -16,6 +16,7 @@ use crate::cluster::plan::{Plan, plan};
 use crate::context::Site;
 use crate::progress::{Progress, State};
 
+#[derive(Clone)]
 pub struct World {
     pub cluster: KafkaCluster,
     pub site: Site,
@@ -28,6 +29,12 @@ pub struct World {
     pub catch_up_is_stuck: bool,
     /// The names of the pods that the operator stopped, a batch at a time.
     pub restarts: Vec<Vec<String>>,
+    /// The cause that it gave for each pod that it stopped under a lease.
+    pub causes: Vec<String>,
+    /// When each lease ends, unless its node comes back before.
+    pub leases: BTreeMap<NodeId, i64>,
+    /// `None` once the operator has died in this pass.
+    calls_left: Option<usize>,
 }
 
 impl World {
@@ -50,6 +57,9 @@ impl World {
             moves_are_stuck: false,
             catch_up_is_stuck: false,
             restarts: Vec::new(),
+            causes: Vec::new(),
+            leases: BTreeMap::new(),
+            calls_left: None,
         };
         world.edit(spec);
         world
@@ -86,15 +96,24 @@ impl World {
         plan(&self.cluster, &self.site, &self.observe())
     }
 
-    /// One pass, in which the operator dies after `most` actions.
+    /// One pass, in which the operator dies after `most` calls.
     pub fn pass(&mut self, most: usize) -> Progress {
         let Plan { lanes, progress } = self.plan();
-        lanes
-            .into_iter()
-            .flatten()
-            .take(most)
-            .for_each(|action| self.apply(action));
+        self.carry_out(&lanes.concat(), most);
         progress
+    }
+
+    /// Makes at most `most` calls, and says whether that was enough.
+    pub fn carry_out(&mut self, actions: &[Action], most: usize) -> bool {
+        let destroys = |it: &&Action| matches!(it, Action::DeleteClaim(_) | Action::Unregister(_));
+        assert!(actions.iter().filter(destroys).count() <= 1, "{actions:?}");
+        self.calls_left = Some(most);
+        for action in actions {
+            if self.lives() {
+                self.apply(action.clone());
+            }
+        }
+        self.calls_left.is_some()
     }
 
     /// Runs until the cluster is Ready, or for long enough to see that it will not be.
@@ -131,60 +150,56 @@ impl World {
             .unwrap()
     }
 
-    fn has_quorum(&self) -> bool {
-        let running = self
-            .status
-            .nodes
-            .iter()
-            .filter(|it| it.active && it.voter)
-            .count();
-        running * 2 > self.status.voters.len()
-    }
-
-    /// Partitions have one replica a rack, so one rack may be away.
-    fn grants_lease(&self, stopping: &[NodeId]) -> bool {
-        let is_away =
-            |it: &&NodeStatus| stopping.contains(&it.id) || !it.active || it.out_of_sync > 0;
-        let away = self
-            .status
-            .nodes
-            .iter()
-            .filter(is_away)
-            .filter(|it| it.replicas > 0);
-        let racks: Vec<_> = away.map(|node| &node.rack).collect();
-        self.has_quorum() && racks.iter().all(|rack| *rack == racks[0])
-    }
-
-    fn stop(&mut self, pods: &[(NodeId, Target)]) {
-        if self.grants_lease(&pods.iter().map(|it| it.0).collect::<Vec<_>>()) {
-            self.restarts
-                .push(pods.iter().map(|it| it.1.name.clone()).collect());
-            pods.iter()
-                .for_each(|(_, pod)| self.kubernetes.delete_pod(&pod.name));
-        }
-    }
-
     /// A drain's eviction, which only the budget can refuse.
     pub fn drain(&mut self, pod: &str) {
         if self.kubernetes.disruptions_allowed() > 0 {
-            self.kubernetes.delete_pod(pod);
+            self.stop(pod);
         }
+    }
+
+    fn stop(&mut self, pod: &str) {
+        self.kubernetes.delete_pod(pod);
+        let serves = |id| (self.kubernetes.pods.values()).any(|it| it.node == id && it.state.ready);
+        let is_safe = self.can_spare(|node| !serves(node.id));
+        assert!(is_safe, "stopping {pod} goes under the minimum ISR");
+    }
+
+    /// Whether the operator lives to make one more call.
+    fn lives(&mut self) -> bool {
+        self.calls_left = self.calls_left.and_then(|left| left.checked_sub(1));
+        self.calls_left.is_some()
+    }
+
+    /// The lease is one call, and each pod another.
+    fn restart(&mut self, mut pods: &[(NodeId, Target)]) {
+        if !self.lease(&pods.iter().map(|it| it.0).collect::<Vec<_>>()) {
+            pods = &pods[..1];
+            if !self.lease(&[pods[0].0]) {
+                return;
+            }
+        }
+        let mut batch = Vec::new();
+        for (_, pod) in pods {
+            if self.lives() {
+                self.stop(&pod.name);
+                self.causes.push(pod.cause.clone());
+                batch.push(pod.name.clone());
+            }
+        }
+        self.restarts.extend((!batch.is_empty()).then_some(batch));
     }
 
     fn apply(&mut self, action: Action) {
         match action {
             Action::DeletePod(pod) => {
-                let is_ready = self
-                    .observe()
-                    .pods
-                    .values()
-                    .any(|it| it.uid == pod.uid && it.ready);
+                let mut pods = self.kubernetes.pods.values();
+                let is_ready = pods.any(|it| it.state.uid == pod.uid && it.state.ready);
                 assert!(!is_ready, "{pod:?} serves, and was deleted without a lease");
                 self.restarts.push(vec![pod.name.clone()]);
                 self.kubernetes.delete_pod(&pod.name);
             }
             Action::Evict(node, pod) if self.kubernetes.disruptions_allowed() > 0 => {
-                self.stop(&[(node, pod)]);
+                self.restart(&[(node, pod)]);
             }
             Action::Evict(..) => {}
             Action::RestartTogether(pods) => {
@@ -192,7 +207,11 @@ impl World {
                     self.observe().budget_is_closed("demo"),
                     "a drain could join the batch"
                 );
-                self.stop(&pods);
+                self.restart(&pods);
+            }
+            Action::FinalizeFormat(format) => {
+                assert!(format <= self.status.readable_format());
+                self.status.format = format;
             }
             Action::SetLayout(layout) => self.status.layout = layout,
             Action::Configure(changes) => {
@@ -230,115 +249,16 @@ impl World {
 
     /// A second goes by, for Kubernetes and for the brokers.
     pub fn tick(&mut self) {
-        for id in self.kubernetes.tick() {
-            let node = self.status.nodes.iter().find(|node| node.id == id);
+        let scaled_away = self.kubernetes.tick();
+        let nodes = self.status.nodes.iter();
+        for node in nodes.filter(|it| scaled_away.contains(&it.id)) {
+            let is_spare = node.replicas == 0 && !node.voter;
             assert!(
-                node.is_none_or(|it| it.replicas == 0 && !it.voter),
+                is_spare || self.cluster.spec.hibernate,
                 "{node:?} was scaled away"
             );
         }
-        let running = self.kubernetes.running();
-        self.register(&running);
-        self.seat_voters();
-        if self.has_quorum() {
-            self.replicate();
-        }
-        let in_sync = self
-            .status
-            .nodes
-            .iter()
-            .filter(|it| it.active && it.out_of_sync == 0);
-        let ready: Vec<_> = in_sync
-            .map(|it| it.id)
-            .filter(|_| self.has_quorum())
-            .collect();
+        let ready = self.run_brokers();
         self.kubernetes.probe(&ready);
-    }
-
-    fn register(&mut self, running: &BTreeMap<NodeId, Roles>) {
-        for (id, roles) in running {
-            if !self.status.nodes.iter().any(|node| node.id == *id) {
-                self.status.nodes.push(new_node(*id, *roles));
-            }
-        }
-        for node in &mut self.status.nodes {
-            node.active = running.contains_key(&node.id);
-            node.rack = self.status.layout.racks.get(&node.id).cloned();
-            if !node.active {
-                node.out_of_sync = node.replicas;
-            }
-        }
-    }
-
-    fn seat_voters(&mut self) {
-        let status = &mut self.status;
-        let stays = |it: &&NodeStatus| !status.layout.retiring.contains(&it.id);
-        let eligible = status
-            .nodes
-            .iter()
-            .filter(stays)
-            .filter(|it| it.roles.controller);
-        let mut chosen: Vec<_> = eligible.filter(|it| it.active || it.voter).collect();
-        chosen.sort_by_key(|node| (node.roles.broker, !node.voter, node.id));
-        let wanted = status.layout.voters.max(1) as usize;
-        status.quorum_settled = chosen.len() >= wanted;
-        if status.quorum_settled {
-            status.voters = chosen[..wanted].iter().map(|node| node.id).collect();
-            status.voters.sort();
-        }
-        status
-            .nodes
-            .iter_mut()
-            .for_each(|node| node.voter = status.voters.contains(&node.id));
-    }
-
-    fn replicate(&mut self) {
-        let moving = &mut self.status.partitions.moving;
-        *moving = moving.saturating_sub(u32::from(!self.moves_are_stuck));
-        for node in self.status.nodes.iter_mut().filter(|node| node.active) {
-            node.out_of_sync = node
-                .out_of_sync
-                .saturating_sub(u32::from(!self.catch_up_is_stuck));
-            if !self.status.layout.retiring.contains(&node.id) {
-                node.replicas = if node.roles.broker { 3 } else { 0 };
-            } else if !self.moves_are_stuck {
-                node.replicas = node.replicas.saturating_sub(1);
-                node.out_of_sync = node.out_of_sync.min(node.replicas);
-            }
-        }
-    }
-}
-
-fn blank_status() -> Status {
-    Status {
-        cluster_id: ClusterId(Default::default()),
-        format: FormatVersion(1),
-        layout: Default::default(),
-        controller: NodeId(0),
-        voters: Vec::new(),
-        quorum_settled: false,
-        nodes: Vec::new(),
-        partitions: PartitionCounts::default(),
-        troubled: Vec::new(),
-        never_safe: Vec::new(),
-        widest_topic: None,
-    }
-}
-
-fn new_node(id: NodeId, roles: Roles) -> NodeStatus {
-    NodeStatus {
-        id,
-        epoch: 0,
-        disk: DiskId(Default::default()),
-        rack: None,
-        roles,
-        newest_format: FormatVersion(1),
-        active: true,
-        voter: false,
-        replicas: 0,
-        out_of_sync: 0,
-        leaders: 0,
-        bytes: 0,
-        lease_holder: None,
     }
 }
