@@ -5,18 +5,23 @@
 mod certificates;
 mod cluster;
 mod drivers;
+mod history;
 pub mod kube;
 mod load;
+pub mod network;
 pub mod ports;
 pub mod process;
 pub mod programs;
 pub mod stored;
+mod usage;
 mod volume;
 mod wait;
 
 pub use certificates::Authority;
 pub use cluster::{Cluster, Node, Plan, Product};
 pub use drivers::Driver;
-pub use load::{History, Load};
-pub use volume::Volume;
+pub use history::History;
+pub use load::Load;
+pub use usage::Usage;
+pub use volume::{Hang, Volume};
 pub use wait::{PATIENCE, eventually};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result};
 
 /// Below the range from which Linux numbers outgoing connections, so none of those takes one.
-const PORTS: Range<u16> = 20_000..32_768;
+pub(crate) const PORTS: Range<u16> = 20_000..32_768;
 
 /// A TCP port that no other test, in this process or another, is given until it is dropped.
 #[derive(Debug)]

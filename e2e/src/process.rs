@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -87,6 +88,17 @@ impl Process {
     /// All that it has printed.
     pub fn output(&self) -> Result<String> {
         read_text(&self.log)
+    }
+
+    /// The whole lines that it has printed after `position`, which is moved past them.
+    pub fn lines_after(&self, position: &mut u64) -> Result<String> {
+        let (mut log, mut bytes) = (File::open(&self.log)?, Vec::new());
+        log.seek(SeekFrom::Start(*position))?;
+        log.read_to_end(&mut bytes)?;
+        let last_break = bytes.iter().rposition(|byte| *byte == b'\n');
+        bytes.truncate(last_break.map_or(0, |at| at + 1));
+        *position += bytes.len() as u64;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// Fails, with the end of its output, if it has exited.

@@ -1,4 +1,4 @@
-//! A file system whose power can be cut. It needs root.
+//! A file system that can hang, or lose its power. It needs root.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -15,16 +15,22 @@ const BYTES: u64 = 4 << 30;
 #[derive(Debug)]
 pub struct Volume {
     dir: TempDir,
+    image: PathBuf,
 }
 
 impl Volume {
     pub async fn new() -> Result<Self> {
-        let volume = Self {
-            dir: TempDir::with_prefix("ottla-volume-")?,
-        };
-        File::create(volume.image())?.set_len(BYTES)?;
+        Self::backed_by("image".into()).await
+    }
+
+    /// With its blocks in the file `image`. A relative path is in a folder that goes with it.
+    pub async fn backed_by(image: PathBuf) -> Result<Self> {
+        let dir = TempDir::with_prefix("ottla-volume-")?;
+        let image = dir.path().join(image);
+        let volume = Self { dir, image };
+        File::create(&volume.image)?.set_len(BYTES)?;
         fs::create_dir(volume.path())?;
-        run(command("mkfs.xfs").arg("-q").arg(volume.image())).await?;
+        run(command("mkfs.xfs").arg("-q").arg(&volume.image)).await?;
         volume.mount().await?;
         Ok(volume)
     }
@@ -48,16 +54,18 @@ impl Volume {
         self.mount().await
     }
 
+    /// Holds up every write and sync until the result is dropped.
+    pub async fn hang(&self) -> Result<Hang> {
+        run(command("fsfreeze").arg("--freeze").arg(self.path())).await?;
+        Ok(Hang(self.path()))
+    }
+
     async fn mount(&self) -> Result<()> {
         run(command("mount")
             .args(["-o", "loop"])
-            .args([self.image(), self.path()]))
+            .args([&self.image, &self.path()]))
         .await
         .map(drop)
-    }
-
-    fn image(&self) -> PathBuf {
-        self.dir.path().join("image")
     }
 }
 
@@ -66,6 +74,19 @@ impl Drop for Volume {
         let _ = std::process::Command::new("umount")
             .arg("--lazy")
             .arg(self.path())
+            .status();
+    }
+}
+
+/// A volume that hangs. Drop this before its users, which can't be killed while they wait for it.
+#[derive(Debug)]
+pub struct Hang(PathBuf);
+
+impl Drop for Hang {
+    fn drop(&mut self) {
+        let _ = std::process::Command::new("fsfreeze")
+            .arg("--unfreeze")
+            .arg(&self.0)
             .status();
     }
 }

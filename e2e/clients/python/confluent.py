@@ -34,7 +34,13 @@ def producer_of(bootstrap: str, settings: dict[str, Any]) -> Producer:
     return Producer({"bootstrap.servers": bootstrap, **settings})
 
 
-def consumer_of(bootstrap: str, group: str, protocol: str = "classic") -> Consumer:
+def input_ends(within: float) -> bool:
+    return bool(select.select([sys.stdin], [], [], within)[0])
+
+
+def consumer_of(
+    bootstrap: str, group: str, protocol: str = "classic", settings: dict[str, Any] | None = None
+) -> Consumer:
     return Consumer(
         {
             "bootstrap.servers": bootstrap,
@@ -42,6 +48,7 @@ def consumer_of(bootstrap: str, group: str, protocol: str = "classic") -> Consum
             "group.protocol": protocol,
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
+            **(settings or {}),
         }
     )
 
@@ -111,15 +118,16 @@ def print_arrivals(consumer: Consumer, timeout: float) -> int:
     return len(messages)
 
 
-def load(bootstrap: str, topic: str) -> None:
+def load(bootstrap: str, topic: str, rate: str = "1000", *settings: str) -> None:
     backoff = {"retry.backoff.ms": 20, "retry.backoff.max.ms": 100}
-    producer = producer_of(bootstrap, {"enable.idempotence": True, **backoff})
+    given = dict(setting.split("=", 1) for setting in settings)
+    producer = producer_of(bootstrap, {"enable.idempotence": True, **backoff, **given})
     # The client wants a group's name, but it joins none while it is assigned by hand.
     consumer = consumer_of(bootstrap, "load")
     partitions = producer.list_topics(topic).topics[topic].partitions
     consumer.assign([TopicPartition(topic, index, OFFSET_BEGINNING) for index in partitions])
     written = seen = 0
-    while not select.select([sys.stdin], [], [], 0.001)[0]:
+    while not input_ends(1 / int(rate)):
         on_delivery = functools.partial(print_ack, time.monotonic())
         producer.produce(topic, key=str(written), value=str(written), on_delivery=on_delivery)
         written += 1

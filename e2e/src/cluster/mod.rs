@@ -1,125 +1,23 @@
-//! A cluster of real broker processes on loopback: Ottla's, or Apache Kafka's.
+//! A cluster of real broker processes: Ottla's, or Apache Kafka's.
 
 mod kafka;
 mod node;
 mod ottla;
+mod plan;
 mod reshape;
 mod secure;
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ottla_client::{Client, Connection, Isolation, NewTopic, Options, Position};
 use tempfile::TempDir;
 
 pub use self::node::Node;
+pub use self::plan::{Plan, Product};
 use crate::process::{Process, tail};
-use crate::{PATIENCE, eventually, programs};
-
-/// Whose brokers a cluster runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub enum Product {
-    Ottla,
-    Kafka,
-}
-
-/// What a cluster is to be.
-#[derive(Clone, Debug)]
-pub struct Plan {
-    product: Product,
-    size: i32,
-    settings: BTreeMap<String, String>,
-    data_dirs: Vec<PathBuf>,
-    program: Option<PathBuf>,
-    benchmark: bool,
-    quiet: bool,
-    secure: bool,
-}
-
-impl Plan {
-    /// Gives every broker a setting, under Kafka's name. `{id}` in the value is the broker's id.
-    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
-        self.settings.insert(name.to_owned(), value.to_string());
-        self
-    }
-
-    /// Puts the nodes' data in these folders, in the order of their ids.
-    pub fn data_dirs(self, data_dirs: Vec<PathBuf>) -> Self {
-        Self { data_dirs, ..self }
-    }
-
-    /// Runs this `ottla`, not the one that was built with the tests.
-    pub fn program(self, program: PathBuf) -> Self {
-        Self {
-            program: Some(program),
-            ..self
-        }
-    }
-
-    /// Runs Kafka's JVM as in production, not for a quick start.
-    pub fn benchmark(self) -> Self {
-        Self {
-            benchmark: true,
-            ..self
-        }
-    }
-
-    /// Puts TLS between the nodes, and adds a listener with TLS and SCRAM.
-    pub fn secure(self, secure: bool) -> Self {
-        Self { secure, ..self }
-    }
-
-    /// Prints no logs at the end, for a program that has no test harness to hide them.
-    pub fn quiet(self) -> Self {
-        Self {
-            quiet: true,
-            ..self
-        }
-    }
-
-    /// A node's settings, each as `NAME=VALUE`.
-    fn settings_of(&self, id: i32) -> impl Iterator<Item = String> {
-        let settings = self
-            .settings
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"));
-        settings.map(move |setting| setting.replace("{id}", &id.to_string()))
-    }
-
-    /// The `ottla` that its nodes would run.
-    pub fn ottla_program(&self) -> Result<PathBuf> {
-        self.program.clone().map_or_else(programs::ottla, Ok)
-    }
-
-    /// Starts every node, and waits until each knows all the others.
-    pub async fn start(self) -> Result<Cluster> {
-        let mut cluster = self.prepare()?;
-        cluster.start().await?;
-        Ok(cluster)
-    }
-
-    /// Chooses ports and folders, and starts nothing.
-    pub fn prepare(self) -> Result<Cluster> {
-        let keep = std::env::var_os("OTTLA_E2E_KEEP").is_some();
-        let dir = tempfile::Builder::new()
-            .prefix("ottla-e2e-")
-            .disable_cleanup(keep)
-            .tempdir()?;
-        let mut data_dirs = self.data_dirs.iter().cloned();
-        let nodes = (1..=self.size).map(|id| Node::new(id, dir.path(), data_dirs.next()));
-        let cluster = Cluster {
-            nodes: nodes.collect::<Result<_>>()?,
-            plan: self,
-            dir,
-        };
-        if cluster.plan.secure {
-            cluster.issue_certificate()?;
-        }
-        Ok(cluster)
-    }
-}
+use crate::{PATIENCE, eventually};
 
 /// Nodes with the ids 1 to N, each both broker and controller.
 ///
@@ -134,16 +32,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn of(product: Product, size: i32) -> Plan {
-        Plan {
-            product,
-            size,
-            settings: BTreeMap::new(),
-            data_dirs: Vec::new(),
-            program: None,
-            benchmark: false,
-            quiet: false,
-            secure: false,
-        }
+        Plan::new(product, size)
     }
 
     pub fn ottla(size: i32) -> Plan {
@@ -231,6 +120,11 @@ impl Cluster {
             Product::Ottla => ottla::command(self, node)?,
             Product::Kafka => kafka::command(self, node).await?,
         };
+        if let Some(host) = node.host {
+            let plain = command;
+            command = host.command(plain.as_std().get_program());
+            command.args(plain.as_std().get_args());
+        }
         let process = Process::spawn(&mut command, &node.log)?;
         self.node_mut(id).process = Some(process);
         Ok(())
@@ -296,6 +190,36 @@ impl Cluster {
             Ok(())
         })
         .await
+    }
+
+    /// Waits until every Ottla node is ready, nothing moves, and the voters are those wanted.
+    pub async fn wait_whole(&self) -> Result<()> {
+        eventually("the cluster to be whole", async || {
+            for node in &self.nodes {
+                let (code, reason) = node.http("/readyz").await?;
+                ensure!(code == 200, "node {}: {reason}", node.id);
+            }
+            let status = self.client().status().await?;
+            let counts = status.partitions;
+            let is_still = counts.under_replicated + counts.moving + counts.queued == 0;
+            ensure!(is_still && status.quorum_settled, "{status:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Ottla's active controller, once there is one.
+    pub async fn controller(&self) -> Result<i32> {
+        eventually("a controller", async || {
+            Ok(self.client().status().await?.controller.0)
+        })
+        .await
+    }
+
+    /// After a failure: the end of each log will be printed, and the folder kept.
+    pub fn keep_evidence(&mut self) {
+        self.plan.quiet = false;
+        self.dir.disable_cleanup(true);
     }
 
     fn running(&self) -> impl Iterator<Item = &Node> {

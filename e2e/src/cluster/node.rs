@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use ottla_client::Client;
 use rustix::process::{Pid, Signal};
 
+use crate::network::Host;
 use crate::ports::Port;
 use crate::process::{Process, read_text};
 
@@ -15,6 +16,7 @@ pub struct Node {
     pub(super) id: i32,
     pub(super) log: PathBuf,
     pub(super) process: Option<Process>,
+    pub(super) host: Option<Host>,
     data_dir: PathBuf,
     client_port: Port,
     peer_port: Port,
@@ -23,13 +25,19 @@ pub struct Node {
 }
 
 impl Node {
-    pub(super) fn new(id: i32, dir: &Path, data_dir: Option<PathBuf>) -> Result<Self> {
+    pub(super) fn new(
+        id: i32,
+        dir: &Path,
+        data_dir: Option<PathBuf>,
+        host: Option<Host>,
+    ) -> Result<Self> {
         let data_dir = data_dir.unwrap_or_else(|| dir.join(format!("data-{id}")));
         fs::create_dir_all(&data_dir)?;
         Ok(Self {
             id,
             log: dir.join(format!("node-{id}.log")),
             process: None,
+            host,
             data_dir,
             client_port: Port::reserve()?,
             peer_port: Port::reserve()?,
@@ -39,20 +47,20 @@ impl Node {
     }
 
     pub fn address(&self) -> String {
-        self.client_port.address()
+        self.address_of(&self.client_port)
     }
 
     /// Ottla's peer port, or Kafka's controller listener.
     pub fn peer_address(&self) -> String {
-        self.peer_port.address()
+        self.address_of(&self.peer_port)
     }
 
     pub fn http_address(&self) -> String {
-        self.http_port.address()
+        self.address_of(&self.http_port)
     }
 
     pub(super) fn secure_address(&self) -> String {
-        self.secure_port.address()
+        self.address_of(&self.secure_port)
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -109,6 +117,13 @@ impl Node {
                 .with_context(|| format!("node {} stopped badly", self.id))?;
         }
         Ok(())
+    }
+
+    fn address_of(&self, port: &Port) -> String {
+        match self.host {
+            Some(host) => format!("{}:{}", host.address, port.number()),
+            None => port.address(),
+        }
     }
 
     fn not_running(&self) -> String {

@@ -12,7 +12,7 @@ impl Cluster {
     pub fn add_node(&mut self) -> Result<i32> {
         self.plan.size += 1;
         self.nodes
-            .push(Node::new(self.plan.size, self.dir.path(), None)?);
+            .push(Node::new(self.plan.size, self.dir.path(), None, None)?);
         Ok(self.plan.size)
     }
 
@@ -20,7 +20,7 @@ impl Cluster {
     pub fn move_node(&mut self, id: i32) -> Result<()> {
         ensure!(!self.node(id).is_running(), "node {id} is running");
         let data_dir = self.node(id).data_dir().to_owned();
-        *self.node_mut(id) = Node::new(id, self.dir.path(), Some(data_dir))?;
+        *self.node_mut(id) = Node::new(id, self.dir.path(), Some(data_dir), self.node(id).host)?;
         Ok(())
     }
 

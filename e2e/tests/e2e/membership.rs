@@ -40,13 +40,6 @@ async fn voters_are(cluster: &Cluster, wanted: &[i32]) -> Result<()> {
     .await
 }
 
-async fn controller(cluster: &Cluster) -> Result<i32> {
-    eventually("a controller", async || {
-        Ok(cluster.client().status().await?.controller.0)
-    })
-    .await
-}
-
 #[tokio::test]
 async fn the_quorum_grows_to_five_and_loses_its_leader_on_request() -> Result<()> {
     let mut cluster = with_a_record(3).await?;
@@ -61,7 +54,7 @@ async fn the_quorum_grows_to_five_and_loses_its_leader_on_request() -> Result<()
         json!([1, 2, 3, 4, 5])
     );
 
-    let old = controller(&cluster).await?;
+    let old = cluster.controller().await?;
     ask(&cluster, &format!("quorum remove {old}")).await?;
     voters_are(
         &cluster,
@@ -84,14 +77,8 @@ async fn every_node_in_turn_is_wiped_refills_and_regains_its_vote() -> Result<()
         cluster.node_mut(id).kill()?;
         cluster.wipe(id)?;
         cluster.spawn(id).await?;
-        eventually("the wiped node to be ready", async || {
-            let (status, reason) = cluster.node(id).http("/readyz").await?;
-            ensure!(status == 200, "{reason}");
-            Ok(())
-        })
-        .await?;
+        cluster.wait_whole().await?;
         voters_are(&cluster, &[1, 2, 3]).await?;
-        cluster.wait_in_sync().await?;
     }
     still_works(&mut cluster).await
 }
