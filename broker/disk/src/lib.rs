@@ -96,6 +96,9 @@ pub trait File: Readable {
 
     /// Takes space for the first `len` bytes, and extends the file with zeros to that length.
     fn allocate(&self, len: u64) -> io::Result<()>;
+
+    /// Gives up all after the first `len` bytes, of which there must be as many.
+    fn truncate(&self, len: u64) -> io::Result<()>;
 }
 
 /// Whether a call failed for want of space or descriptors, so that it may work later.

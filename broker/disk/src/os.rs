@@ -162,4 +162,8 @@ impl File for OsFile {
             outcome => Ok(outcome?),
         }
     }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
 }

@@ -11,7 +11,7 @@ pub struct StoreConfig {
     /// Keys the hashes and checksums that clients must not be able to predict, so it has to be
     /// random outside tests.
     pub seed: u64,
-    /// The size of each of the two journal files. It bounds the work of recovery.
+    /// The usual size of each of the two journal files. It bounds the work of recovery.
     pub journal_bytes: u64,
     /// Memory for the newest batches, which serve readers that keep up.
     pub tail_bytes: usize,
@@ -36,7 +36,7 @@ impl Default for StoreConfig {
             journal_bytes: 32 * MIB as u64,
             tail_bytes: 24 * MIB,
             large_append_bytes: 128 * KIB,
-            open_files: 512,
+            open_files: 4096,
             min_free_bytes: 64 * MIB as u64,
             max_producers: 200_000,
             cleaner_bytes: 32 * MIB,

@@ -14,6 +14,8 @@ use crate::error::{StoreError, if_present};
 pub const TOPICS: &str = "topics";
 /// Space that is held back, so that a store can open on a disk that something else has filled.
 const RESERVE: &str = "reserve";
+/// More segments than this are synced with their volume.
+const MOST_SYNCS: usize = 256;
 
 /// Names a segment's two files. It displays as the path of the one with the batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -209,7 +211,7 @@ impl Files {
     /// Makes segments and their names durable.
     pub fn sync_segments(&self, names: &BTreeSet<SegmentName>) -> Result<(), StoreError> {
         // The volume may be shared with other writers, so it is synced only to spare many syncs.
-        if names.len() > self.limit / 2
+        if names.len() > MOST_SYNCS.min(self.limit / 2)
             && let Some(synced) = self.disk.sync_volume()
         {
             return self.check_sync(synced, TOPICS);

@@ -48,16 +48,23 @@ impl Cursor {
 pub struct Journal {
     files: [Arc<dyn File>; 2],
     pub cursor: Cursor,
+    /// The usual length of a file.
+    len: u64,
 }
 
 impl Journal {
     /// Fills the files with zeros up to `len`: overwriting a block that was written before costs
-    /// half as much as the first write to one that is only allocated.
+    /// half as much as the first write to one that is only allocated. No frame in them may be
+    /// needed any more.
     pub fn open(files: &Files, cursor: Cursor, len: u64) -> Result<Self, StoreError> {
         let mut zeros = AlignedBuffer::default();
         let mut open = |path| {
             let file = files.open_path(path, Mode::Durable)?;
             let size = file.size().map_err(StoreError::io("measure", path))?;
+            if size > len {
+                file.truncate(len)
+                    .map_err(StoreError::io("shorten", path))?;
+            }
             for position in (size.next_multiple_of(BLOCK as u64)..len).step_by(STRIDE) {
                 let count = (len - position).min(STRIDE as u64) as usize;
                 let zeros = zeros.take(count.next_multiple_of(BLOCK));
@@ -70,6 +77,7 @@ impl Journal {
         Ok(Self {
             files: opened,
             cursor,
+            len,
         })
     }
 
@@ -100,7 +108,20 @@ impl Journal {
             files.write_durably(&*self.files[file], PATHS[file], frame, position)
         })?;
         self.cursor.advance(span, is_last);
+        if is_last && position < self.len {
+            self.shorten_next();
+        }
         Ok(())
+    }
+
+    /// After a generation of the usual length, gives back what the next one's file once grew by.
+    /// A generation ends only once the one before it is no longer needed.
+    fn shorten_next(&self) {
+        let file = &self.files[self.cursor.file()];
+        if file.size().is_ok_and(|size| size > self.len) {
+            // A failure only leaves the space taken.
+            let _ = file.truncate(self.len);
+        }
     }
 }
 

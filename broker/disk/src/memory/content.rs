@@ -33,6 +33,14 @@ impl Content {
         extend(&mut self.cached, len);
     }
 
+    pub fn truncate(&mut self, len: usize) {
+        self.cached.truncate(len);
+        self.durable.truncate(len);
+        for range in &mut self.dirty {
+            *range = range.start.min(len)..range.end.min(len);
+        }
+    }
+
     pub fn cut_power(&mut self, rng: &mut SmallRng) {
         let synced_len = self.durable.len();
         let odds = [0.0, 0.5, 0.9, 1.0][rng.random_range(0..4)];

@@ -346,6 +346,12 @@ impl File for MemoryFile {
         lock(&self.content).extend(len as usize);
         Ok(())
     }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        let _state = self.for_change(0)?;
+        lock(&self.content).truncate(len as usize);
+        Ok(())
+    }
 }
 
 fn apply(tree: &mut Tree, change: &Change) {

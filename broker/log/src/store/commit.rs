@@ -20,6 +20,8 @@ const RECORD_BYTES: usize = 24;
 /// A commit keeps no more than this between rounds.
 const KEPT_BUFFER_BYTES: usize = 2 << 20;
 const KEPT_RECORDS: usize = 4096;
+/// How many times its usual length a journal file may reach.
+const MOST_GROWTH: u64 = 4;
 
 /// The changes of one round.
 #[derive(Default)]
@@ -87,9 +89,17 @@ impl Rounds {
         self.commit.is_some() && self.open.records.is_empty()
     }
 
-    /// The journal fills up only if a checkpoint takes as long as a whole generation.
-    pub fn is_backlogged(&self, config: &StoreConfig) -> bool {
-        self.open.bytes > config.tail_bytes / 3 || self.journal_position >= config.journal_bytes
+    /// The journal fills up only if a checkpoint takes as long as a whole generation. Where the
+    /// volume has `room` to spare it then grows: a checkpoint pays for each file that it syncs, so
+    /// with many busy logs, longer generations are what lets it keep up.
+    pub fn is_backlogged(&self, config: &StoreConfig, room: u64) -> bool {
+        let longest = config.journal_bytes * MOST_GROWTH;
+        let limit = if room > longest * 8 {
+            longest
+        } else {
+            config.journal_bytes
+        };
+        self.open.bytes > config.tail_bytes / 3 || self.journal_position >= limit
     }
 }
 

@@ -170,7 +170,8 @@ impl Store {
     /// making them until this passes.
     pub fn is_backlogged(&self) -> bool {
         // A stalled store refuses appends, and must go on hearing the calls that free space.
-        let is_behind = self.cache.is_overfull() || self.rounds.is_backlogged(&self.config);
+        let is_behind =
+            self.cache.is_overfull() || self.rounds.is_backlogged(&self.config, self.writer.room());
         is_behind && !self.writer.is_stalled()
     }
 

@@ -208,6 +208,49 @@ fn a_slow_disk_shows_as_a_backlog_that_ends_when_it_catches_up() {
 }
 
 #[test]
+fn the_journal_grows_while_a_checkpoint_is_slow_and_shrinks_afterwards() {
+    let config = StoreConfig {
+        tail_bytes: 1 << 20,
+        ..StoreConfig::tiny(1)
+    };
+    let usual = config.journal_bytes;
+    let longest = |rig: &Rig| {
+        let files = rig.disk.files().into_iter();
+        files
+            .filter_map(|(path, len)| path.starts_with("journal").then_some(len))
+            .max()
+    };
+    for is_cut_off in [false, true] {
+        let (mut rig, mut held) = (Rig::with(config.clone(), LogConfig::default()), Vec::new());
+        let mut appended = Vec::new();
+        while !rig.store.is_backlogged() {
+            appended.push(
+                rig.try_append(sized(1_000, 0), Origin::Client)
+                    .unwrap()
+                    .batch,
+            );
+            while let Some(job) = rig.store.poll_job(START) {
+                match job.kind() {
+                    JobKind::Background => held.push(job),
+                    _ => rig.store.handle_done(START, job.run()),
+                }
+            }
+        }
+        assert_eq!(longest(&rig), Some(4 * usual));
+        if is_cut_off {
+            rig.cut_power();
+        } else {
+            held.into_iter()
+                .for_each(|job| rig.store.handle_done(START, job.run()));
+            rig.settle();
+            appended.extend(rig.fill(50, 1_000));
+        }
+        assert_eq!(longest(&rig), Some(usual));
+        assert!(rig.batches() == appended);
+    }
+}
+
+#[test]
 fn epochs_answer_as_kafka_does_and_survive_a_restart() {
     let mut rig = Rig::new(LogConfig::default());
     for epoch in [2, 4] {
