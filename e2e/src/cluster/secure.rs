@@ -27,11 +27,9 @@ impl Cluster {
             .join(",")
     }
 
-    /// The Java client's properties for that listener. [`Cluster::add_user`] writes the file.
-    pub fn login(&self) -> Option<PathBuf> {
-        self.plan
-            .secure
-            .then(|| self.certificates().join("client.properties"))
+    /// The user and password that [`Cluster::add_user`] adds, if there is such a listener.
+    pub fn login(&self) -> Option<(&'static str, &'static str)> {
+        self.plan.secure.then_some((USER, PASSWORD))
     }
 
     /// Adds a user who may do everything.
@@ -45,16 +43,7 @@ impl Cluster {
                 run(ottla.args(["--bootstrap", &self.bootstrap()])).await?;
             }
         }
-        let mut lines = trust(self);
-        lines.extend([
-            "security.protocol=SASL_SSL".to_owned(),
-            "sasl.mechanism=SCRAM-SHA-512".to_owned(),
-            format!(r#"sasl.jaas.config={SCRAM} username="{USER}" password="{PASSWORD}";"#),
-        ]);
-        Ok(fs::write(
-            self.certificates().join("client.properties"),
-            lines.join("\n"),
-        )?)
+        Ok(())
     }
 
     /// One certificate serves every node, for clients and peers.
@@ -68,7 +57,8 @@ impl Cluster {
         Ok(fs::write(dir.join("keystore.pem"), both.concat())?)
     }
 
-    fn certificates(&self) -> PathBuf {
+    /// The folder with that certificate, its key and `ca.crt`.
+    pub fn certificates(&self) -> PathBuf {
         self.dir().join("certificates")
     }
 }
@@ -95,8 +85,10 @@ pub(super) fn kafka_properties(cluster: &Cluster, node: &Node) -> Vec<String> {
         .each_ref()
         .map(|(name, _, address)| format!("{name}://{address}"));
     let protocols = listeners.map(|(name, protocol, _)| format!("{name}:{protocol}"));
-    let mut lines = trust(cluster);
-    lines.extend([
+    let authority = cluster.certificates().join("ca.crt");
+    vec![
+        "ssl.truststore.type=PEM".to_owned(),
+        format!("ssl.truststore.location={}", authority.display()),
         format!("listeners={}", addresses.join(",")),
         format!("listener.security.protocol.map={}", protocols.join(",")),
         "inter.broker.listener.name=REPLICATION".to_owned(),
@@ -108,14 +100,5 @@ pub(super) fn kafka_properties(cluster: &Cluster, node: &Node) -> Vec<String> {
         ),
         "sasl.enabled.mechanisms=SCRAM-SHA-512".to_owned(),
         format!("listener.name.secure.scram-sha-512.sasl.jaas.config={SCRAM};"),
-    ]);
-    lines
-}
-
-fn trust(cluster: &Cluster) -> Vec<String> {
-    let authority = cluster.certificates().join("ca.crt");
-    vec![
-        "ssl.truststore.type=PEM".to_owned(),
-        format!("ssl.truststore.location={}", authority.display()),
     ]
 }

@@ -7,10 +7,10 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.errors.WakeupException;
 
 /**
- * A group that its last member keeps joining and leaving. It reports the median time from the
+ * A group that its last member keeps joining and leaving. It prints the milliseconds from each
  * join until every member has its new assignment.
  *
- * <p>Arguments: the window's, then TOPIC MEMBERS. The topic has a partition for each member.
+ * <p>Arguments: BOOTSTRAP TOPIC MEMBERS MILLISECONDS. The topic has a partition for each member.
  */
 public final class Rebalances {
   private final Clients clients;
@@ -30,33 +30,27 @@ public final class Rebalances {
 
   public static void main(String[] args) throws Exception {
     Clients.exitOnAnyFailure();
-    var group = new Rebalances(new Clients(args[0]), args[3], Integer.parseInt(args[4]));
+    var group = new Rebalances(new Clients(args[0]), args[1], Integer.parseInt(args[2]));
     var stayers = new ArrayList<Runnable>();
     for (int n = 1; n < group.size; n++) {
       stayers.add(group.join());
     }
     group.awaitAssigned(group.size - 1);
 
-    var window = Window.of(args);
-    var times = new ArrayList<Long>();
-    window.run(List.of(() -> group.comeAndGo(window, times)));
+    long end = System.nanoTime() + Duration.ofMillis(Long.parseLong(args[3])).toNanos();
+    do {
+      group.comeAndGo();
+    } while (System.nanoTime() - end < 0);
     stayers.forEach(Runnable::run);
-    double median = Window.percentile(times, 50);
-    System.out.printf("result {\"rate\": %s, \"millis\": %s}%n", window.rate(), median);
   }
 
-  private void comeAndGo(Window window, List<Long> times) {
-    while (!window.isOver()) {
-      long started = System.nanoTime();
-      Runnable leave = join();
-      awaitAssigned(size);
-      if (window.contains(started)) {
-        times.add(System.nanoTime() - started);
-      }
-      window.count();
-      leave.run();
-      awaitAssigned(size - 1);
-    }
+  private void comeAndGo() {
+    long started = System.nanoTime();
+    Runnable leave = join();
+    awaitAssigned(size);
+    System.out.println((System.nanoTime() - started) / 1e6);
+    leave.run();
+    awaitAssigned(size - 1);
   }
 
   /** Starts a member, and returns what makes it leave. */

@@ -1,76 +1,155 @@
-//! The results as a Markdown table.
+//! The results as Markdown: a table for each section.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::thread::available_parallelism;
 
-use ottla_e2e::Product;
+use crate::results::{Measure, Results, Sides, Target};
+use crate::rows::{Row, Section};
 
-use crate::scenario::{Figures, Scenario};
+/// How near to a limit counts as being at it.
+const NEAR: f64 = 0.8;
 
-pub fn render(results: &BTreeMap<(Scenario, Product), Figures>) -> String {
-    let mut table = row(["Load", "Measure", "Ottla", "Kafka", "Ottla/Kafka"]);
-    table += "|---|---|--:|--:|--:|\n";
-    for load in results
-        .keys()
-        .map(|(load, _)| *load)
-        .collect::<BTreeSet<_>>()
+pub fn render(results: &Results) -> String {
+    let mut text = String::new();
+    for rows in results
+        .rows()
+        .chunk_by(|(one, _), (next, _)| one.section == next.section)
     {
-        let of = |side| {
-            measures(
-                load,
-                &results.get(&(load, side)).copied().unwrap_or_default(),
-            )
+        let section = rows[0].0.section;
+        text += &format!("### {}\n\n", title(section));
+        text += "| Load | Measure | Ottla | Kafka | Ratio | Target |\n|---|---|--:|--:|--:|---|\n";
+        for (row, sides) in rows {
+            let mut name = row.name;
+            for measure in sides.measures() {
+                text += &format!("| {name} | {measure} | {} |\n", cells(row, sides, measure));
+                name = "";
+            }
+        }
+        if section == Section::Main
+            && let Some(mean) = mean_cpu_ratio(rows)
+        {
+            text += &format!("\nThe CPU ratios have a geometric mean of {mean:.2}.\n");
+        }
+        text += "\n";
+    }
+    text
+}
+
+fn title(section: Section) -> &'static str {
+    match section {
+        Section::Main => "The four loads",
+        Section::Peak => "Peak throughput",
+        Section::Features => "Compression, TLS, groups and transactions",
+        Section::Chores => "Work on a stored log",
+        Section::Starts => "Starting",
+        Section::Untuned => "Other loads",
+        Section::Threads => "One broker's threads",
+    }
+}
+
+fn cells(row: &Row, sides: &Sides, measure: &Measure) -> String {
+    let (ours, theirs) = (sides.ottla.median(measure), sides.kafka.median(measure));
+    let mut verdict = String::new();
+    if let Some(target) = Target::of(row, measure) {
+        verdict = match target {
+            Target::RatioAtMost(most) => format!("≤ {most}"),
+            Target::RatioAtLeast(least) => format!("≥ {least}"),
+            Target::AtMost(most) => format!("Ottla's ≤ {most}"),
+            Target::Same => "the same".to_owned(),
         };
-        for ((name, ours), (_, theirs)) in of(Product::Ottla).into_iter().zip(of(Product::Kafka)) {
-            let ratio = ours.zip(theirs).map(|(ours, theirs)| ours / theirs);
-            table += &row([
-                &load.to_string(),
-                name,
-                &cell(ours),
-                &cell(theirs),
-                &cell(ratio),
-            ]);
+        match (target.is_met(ours, theirs), limit(sides)) {
+            (Some(false), Some(limit)) if *measure == Measure::Rate => {
+                verdict += &format!(", or at the limit: {limit}");
+            }
+            (Some(false), _) => verdict += ": **missed**",
+            _ => {}
         }
     }
-    table
+    let [ours, theirs, ratio] = [ours, theirs, sides.ratio(measure)].map(number);
+    format!("{ours} | {theirs} | {ratio} | {verdict}")
 }
 
-fn measures(load: Scenario, figures: &Figures) -> Vec<(&'static str, Option<f64>)> {
-    let cores = ("cores, all brokers", figures.cores);
-    if let Some(traffic) = load.traffic() {
-        let gigabytes = figures
-            .rate
-            .map(|rate| rate * f64::from(traffic.record_bytes) / 1e9);
-        return vec![
-            ("records/s", figures.rate),
-            (
-                "CPU-s/GB",
-                figures
-                    .cores
-                    .zip(gigabytes)
-                    .map(|(cores, rate)| cores / rate),
-            ),
-            cores,
-            ("p99 end to end, ms", figures.millis),
-            ("peak MiB a broker", figures.peak_mib),
-        ];
-    }
-    match load {
-        Scenario::Commits => vec![("commits/s", figures.rate), cores],
-        Scenario::Transactions => vec![("transactions/s", figures.rate), cores],
-        Scenario::Rebalance => vec![("median, ms", figures.millis), cores],
-        _ => vec![("longest wait, ms", figures.millis)],
-    }
+/// What, other than the brokers, held Ottla's peak down.
+fn limit(sides: &Sides) -> Option<String> {
+    let ours = |measure| sides.ottla.median(&measure);
+    let disk = ours(Measure::Replicated)? / ours(Measure::DiskSpeed)?;
+    let clients = ours(Measure::ClientCores)? / available_parallelism().ok()?.get() as f64;
+    let shares = [
+        (disk, "of the disk's speed"),
+        (clients, "of the cores are the clients'"),
+    ];
+    let (share, of) = shares.into_iter().find(|(share, _)| *share >= NEAR)?;
+    Some(format!("{:.0}% {of}", share * 100.0))
 }
 
-fn row([load, measure, ours, theirs, ratio]: [&str; 5]) -> String {
-    format!("| {load:<12} | {measure:<18} | {ours:>7} | {theirs:>7} | {ratio:>11} |\n")
+fn mean_cpu_ratio(rows: &[(&Row, &Sides)]) -> Option<f64> {
+    let ratios = rows.iter().map(|(_, sides)| sides.ratio(&Measure::Cpu));
+    Some(
+        ratios
+            .product::<Option<f64>>()?
+            .powf(1.0 / rows.len() as f64),
+    )
 }
 
-fn cell(value: Option<f64>) -> String {
+fn number(value: Option<f64>) -> String {
     match value {
-        None => "-".to_owned(),
+        None => String::new(),
+        Some(value @ 1_000.0..) => grouped(value.round() as u64),
         Some(value @ 100.0..) => format!("{value:.0}"),
         Some(value @ 10.0..) => format!("{value:.1}"),
         Some(value) => format!("{value:.2}"),
+    }
+}
+
+fn grouped(whole: u64) -> String {
+    match whole {
+        0..1_000 => whole.to_string(),
+        _ => format!("{},{:03}", grouped(whole / 1_000), whole % 1_000),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ottla_e2e::Product;
+
+    use super::*;
+    use crate::results::Figures;
+    use crate::rows::ROWS;
+
+    fn report(name: &str, ours: &[(Measure, f64)], theirs: &[(Measure, f64)]) -> String {
+        let row = ROWS.iter().find(|row| row.name == name).unwrap();
+        let mut results = Results::default();
+        for (side, values) in [(Product::Ottla, ours), (Product::Kafka, theirs)] {
+            let mut figures = Figures::default();
+            for (measure, value) in values {
+                figures.add(measure.clone(), *value);
+            }
+            results.put(row, side, figures);
+        }
+        let saved = serde_json::to_string(&results).unwrap();
+        render(&serde_json::from_str(&saved).unwrap())
+    }
+
+    #[test]
+    fn the_median_is_held_to_the_target() {
+        let ours = [9.0, 1_200.0, 2_000_000.0].map(|value| (Measure::Cpu, value));
+        let text = report("bulk", &ours, &[(Measure::Cpu, 2_000.0)]);
+        assert!(
+            text.contains("| 1,200 | 2,000 | 0.60 | ≤ 0.5: **missed** |"),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn a_peak_under_twice_kafkas_is_missed_unless_it_is_near_the_disks_speed() {
+        for (replicated, verdict) in [(270.0, "90% of the disk's speed"), (200.0, "**missed**")] {
+            let ours = [
+                (Measure::Rate, 90_000.0),
+                (Measure::Replicated, replicated),
+                (Measure::DiskSpeed, 300.0),
+                (Measure::ClientCores, 0.1),
+            ];
+            let text = report("peak-1kb-12", &ours, &[(Measure::Rate, 80_000.0)]);
+            assert!(text.contains(verdict), "{text}");
+        }
     }
 }
