@@ -14,6 +14,14 @@ use regex::Regex;
 /// No error quotes a value that could be a secret.
 pub struct Properties(HashMap<String, String>);
 
+fn secures(name: &str) -> bool {
+    name.starts_with("ssl.") || name.starts_with("sasl.")
+}
+
+fn is_ours(name: &str) -> bool {
+    secures(name) || name == "bootstrap.servers" || name == "security.protocol"
+}
+
 impl Properties {
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&fs::read_to_string(path)?)
@@ -25,7 +33,16 @@ impl Properties {
         PropertiesIter::new_with_encoding(bytes, encoding_rs::UTF_8).read_into(|name, value| {
             values.insert(name, value.trim().to_owned());
         })?;
-        Ok(Self(values))
+        let file = Self(values);
+        // As in Java, quotes are part of a value. Only a name or a password could mean that.
+        let quoted = file.0.iter().filter(|(name, value)| {
+            let may_quote = name.ends_with("password") || name.ends_with("username");
+            !may_quote && is_ours(name) && value.starts_with(['"', '\''])
+        });
+        if let Some(name) = quoted.map(|(name, _)| name).min() {
+            bail!("the value of {name} is in quotes: remove them");
+        }
+        Ok(file)
     }
 
     fn get(&self, names: &[&str]) -> Option<&str> {
@@ -42,14 +59,14 @@ impl Properties {
 
     /// Whether to use SASL, and whether to use TLS.
     fn protocol(&self) -> Result<(bool, bool)> {
-        let secures = |name: &String| name.starts_with("ssl.") || name.starts_with("sasl.");
+        let is_secured = self.0.keys().any(|name| secures(name));
         Ok(
             match self
                 .get(&["security.protocol"])
                 .map(str::to_uppercase)
                 .as_deref()
             {
-                None if self.0.keys().any(secures) => bail!("it lacks security.protocol"),
+                None if is_secured => bail!("it lacks security.protocol"),
                 None | Some("PLAINTEXT") => (false, false),
                 Some("SSL") => (false, true),
                 Some("SASL_PLAINTEXT") => (true, false),
@@ -172,6 +189,16 @@ mod tests {
                 ("shop".to_owned(), password.to_owned())
             );
         }
+    }
+
+    #[test]
+    fn quotes_are_refused_except_in_a_name_or_a_password() {
+        let refusal = Properties::parse("security.protocol=\"SSL\"")
+            .err()
+            .unwrap();
+        assert!(refusal.to_string().contains("protocol is in quotes"));
+        let quoted = login("sasl.username=shop\nsasl.password=\"p\"\nclient.id='x'");
+        assert_eq!(quoted.unwrap().1, "\"p\"");
     }
 
     #[test]

@@ -16,7 +16,7 @@ pub enum Error {
     Closed { address: String },
     #[error("{address} did not answer within {after:?}")]
     TimedOut { address: String, after: Duration },
-    #[error("no broker answered: {}", list(.0))]
+    #[error("{}", why_unreachable(.0))]
     Unreachable(Vec<Error>),
     #[error("{address} does not serve API {key} at a version that this client knows")]
     Unsupported { address: String, key: i16 },
@@ -58,15 +58,16 @@ impl Error {
     }
 }
 
-fn list(errors: &[Error]) -> String {
-    if errors.is_empty() {
-        return "no address was given".to_owned();
+/// A broker that refused the login did answer, and says more than those that did not.
+fn why_unreachable(errors: &[Error]) -> String {
+    if let Some(refusal) = errors.iter().find(|error| error.code().is_some()) {
+        return refusal.to_string();
     }
-    errors
-        .iter()
-        .map(Error::to_string)
-        .collect::<Vec<_>>()
-        .join("; ")
+    let causes: Vec<_> = errors.iter().map(Error::to_string).collect();
+    match causes.is_empty() {
+        true => "no broker answered: no address was given".to_owned(),
+        false => format!("no broker answered: {}", causes.join("; ")),
+    }
 }
 
 /// Turns the error code and message of a reply about `subject` into a result.

@@ -83,9 +83,20 @@ impl ConfigFile {
         }
         let text = text.trim_start_matches('\u{feff}');
         // Only this form refuses a key that is given twice; the other would keep the last.
-        if serde_yaml::from_str::<serde_yaml::Value>(text)?.is_null() {
+        let value = serde_yaml::from_str::<serde_yaml::Value>(text);
+        if value.map_err(|error| explain(text, error))?.is_null() {
             return Ok(Self::default());
         }
         Ok(serde_yaml::from_str(text)?)
+    }
+}
+
+/// The parser's own words for a tab name neither it nor the way out.
+fn explain(text: &str, error: serde_yaml::Error) -> String {
+    let number = error.location().map_or(0, |at| at.line());
+    let line = text.lines().nth(number.saturating_sub(1));
+    match line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t')) {
+        true => format!("line {number} is indented with a tab, and YAML takes only spaces"),
+        false => error.to_string(),
     }
 }

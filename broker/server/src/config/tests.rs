@@ -88,6 +88,10 @@ fn a_bad_file_is_refused_with_the_cause() {
         ("seeds: {1: 'a:1', 1: 'b:1'}", "duplicate"),
         ("seeds: {1: 'a:1', 2: 'a:1'}", "same address"),
         ("seeds: {-1: 'a:1'}", "not a node id"),
+        (
+            "settings:\n\tnum.partitions: 4",
+            "line 2 is indented with a tab",
+        ),
         ("seeds: {1: a}", "HOST:PORT"),
         ("clusterId: x", "22 characters"),
         ("settings: {num.partition: 4}", "num.partitions"),
