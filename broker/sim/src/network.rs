@@ -42,6 +42,11 @@ pub enum Purpose {
 pub struct Socket(usize);
 
 impl Socket {
+    /// A number that it shares only with its other end.
+    pub fn connection(self) -> usize {
+        self.0 / 2
+    }
+
     fn other(self) -> Self {
         Self(self.0 ^ 1)
     }

@@ -42,6 +42,8 @@ impl Topic {
 pub struct Scenario {
     pub nodes: Vec<NodeId>,
     pub racks: bool,
+    /// The data threads of each node.
+    pub shards: usize,
     pub replication_factor: i16,
     pub partitions: i32,
     pub segment_bytes: u32,
@@ -81,6 +83,7 @@ impl Scenario {
         Self {
             nodes: (0..size).map(NodeId).collect(),
             racks: dice.percent(30),
+            shards: dice.pick(&[1, 1, 2, 4]),
             replication_factor: size.min(dice.pick(&[2, 3, 3, 3, 3, 3])) as i16,
             partitions: dice.range(1..=3),
             segment_bytes: dice.pick(&[300, 2000, 20_000]),

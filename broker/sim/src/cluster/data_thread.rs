@@ -11,6 +11,7 @@ use ottla_wire::{Moment, NodeId, Now};
 
 use super::drive::Drive;
 use super::link::Link;
+use super::shards::{Order, Shards};
 use crate::dice::Dice;
 use crate::network::{Host, Network, Packet, Purpose, Socket};
 
@@ -40,18 +41,20 @@ pub struct DataThread {
     dice: Dice,
     pub node: Node,
     pub inbox: VecDeque<DataInput>,
+    pub shards: Shards,
     clients: BTreeMap<Socket, Client>,
     /// The lower id dials, so a link to a lower id is here only while it is up.
     links: BTreeMap<NodeId, Link>,
 }
 
 impl DataThread {
-    pub fn new(id: NodeId, node: Node, dice: &Dice) -> Self {
+    pub fn new(id: NodeId, node: Node, shards: usize, dice: &Dice) -> Self {
         Self {
             id,
             dice: dice.clone(),
             node,
             inbox: VecDeque::new(),
+            shards: Shards::new(shards, dice),
             clients: BTreeMap::new(),
             links: BTreeMap::new(),
         }
@@ -62,6 +65,7 @@ impl DataThread {
             .values()
             .filter_map(Link::deadline)
             .chain(self.node.next_deadline())
+            .chain(self.shards.next_deadline())
             .min()
     }
 
@@ -103,26 +107,22 @@ impl DataThread {
         drive: &mut Drive,
         turn: &mut Turn,
     ) -> bool {
-        let mut resumed = Vec::new();
         self.node.finish_turn(now);
         while let Some(output) = self.node.poll_output() {
             match output {
-                Output::Reply(id, frame) => {
-                    self.socket_of(id)
-                        .into_iter()
-                        .for_each(|to| network.send(to, frame.clone()));
-                }
+                Output::Reply(id, frame) => self.route(now, id, |to| Order::Send(to, frame)),
+                Output::Resume(id) => self.route(now, id, Order::Resume),
                 Output::Close(id) => {
-                    if let Some(socket) = self.socket_of(id) {
-                        self.clients.remove(&socket);
-                        network.close(socket);
-                    }
+                    self.route(now, id, Order::Close);
+                    self.clients.retain(|_, client| client.id != id);
                 }
-                Output::Resume(id) => resumed.extend(self.socket_of(id)),
-                Output::Validate(validation) => self.node.handle_validated(now, validation.run()),
+                Output::Validate(validation) => {
+                    let socket = self.socket_of(validation.connection());
+                    (self.shards).give(now.moment, socket, Order::Validate(validation));
+                }
                 Output::Peer(peer, frame) => {
-                    if let Some(Link::Up(socket)) = self.links.get(&peer) {
-                        network.send(*socket, frame);
+                    if let Some(&Link::Up(to)) = self.links.get(&peer) {
+                        (self.shards).give(now.moment, Some(to), Order::Send(to, frame));
                     }
                 }
                 Output::DropPeer(peer) => self.drop_link(now, peer, network),
@@ -131,8 +131,28 @@ impl DataThread {
                 Output::Stopped(outcome) => turn.stopped = Some(outcome),
             }
         }
-        resumed.iter().for_each(|socket| self.read(now, *socket));
-        !resumed.is_empty()
+        self.obey(now, network)
+    }
+
+    fn route(&mut self, now: Now, id: ConnId, order: impl FnOnce(Socket) -> Order) {
+        if let Some(socket) = self.socket_of(id) {
+            self.shards.give(now.moment, Some(socket), order(socket));
+        }
+    }
+
+    /// Runs the shards that are awake. Says whether they gave the node more input.
+    fn obey(&mut self, now: Now, network: &mut Network) -> bool {
+        let mut has_input = false;
+        while let Some(order) = self.shards.next_order(now.moment) {
+            has_input |= matches!(order, Order::Resume(_) | Order::Validate(_));
+            match order {
+                Order::Send(socket, frame) => network.send(socket, frame),
+                Order::Close(socket) => network.close(socket),
+                Order::Resume(socket) => self.read(now, socket),
+                Order::Validate(validation) => self.node.handle_validated(now, validation.run()),
+            }
+        }
+        has_input
     }
 
     fn socket_of(&self, id: ConnId) -> Option<Socket> {

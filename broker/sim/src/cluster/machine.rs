@@ -196,6 +196,7 @@ impl Machine {
             metrics: prometheus::Registry::new(),
             log_dir: "/data".to_owned(),
         };
+        let node = Node::new(config, store, now);
         let alarm = |event| {
             let mut alarm = Alarm::new(&self.agenda, Event::Machine(id, event));
             alarm.set_in(Duration::ZERO);
@@ -203,7 +204,7 @@ impl Machine {
         };
         self.process = Some(Process {
             started: self.agenda.now(),
-            data: DataThread::new(id, Node::new(config, store, now), &self.dice),
+            data: DataThread::new(id, node, self.scenario.shards, &self.dice),
             data_alarm: alarm(MachineEvent::DataTurn),
             control: ControlThread::new(id, plane, &self.dice),
             control_alarm: alarm(MachineEvent::ControlTurn),
@@ -249,11 +250,15 @@ impl Machine {
         }
     }
 
-    /// Stops one thread, or both.
+    /// Stops one shard, all of them, the control thread, or everything.
     pub fn pause(&mut self, length: Duration) {
+        let now = self.now().moment;
         let Some(process) = &mut self.process else {
             return;
         };
+        if self.dice.percent(40) && process.data.shards.pause_one(now, length) {
+            return tracing::warn!("paused a shard");
+        }
         let (data, control) = self
             .dice
             .pick(&[(true, true), (true, false), (false, true)]);

@@ -6,6 +6,7 @@ mod drive;
 mod link;
 mod machine;
 mod quorum;
+mod shards;
 
 use std::rc::Rc;
 use std::time::Duration;
