@@ -20,6 +20,9 @@ pub(super) fn command(cluster: &Cluster, node: &Node) -> Result<Command> {
     command.args(["--seeds", &seeds.collect::<Vec<_>>().join(",")]);
     if cluster.plan.secure {
         secure::add_ottla_flags(&mut command, cluster, node);
+    } else if node.host.is_some() {
+        // Only the test can reach into its namespaces.
+        command.arg("--insecure-peer-port");
     }
     for setting in cluster.plan.settings_of(node.id) {
         command.arg("--set").arg(setting);
