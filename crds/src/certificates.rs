@@ -15,7 +15,7 @@ pub struct Certificates {
     pub ca_lifetime_days: u32,
     /// How long a new CA is trusted before it signs, and an old one after. Clients must have read
     /// their Secret again within it.
-    #[schemars(range(min = 5))]
+    #[schemars(range(min = 5, max = 315_360_000))]
     pub ca_overlap_seconds: u32,
 }
 

@@ -132,7 +132,7 @@ pub struct KafkaClusterSpec {
     /// How long the first broker of an upgrade may take to join the cluster before it is put back.
     /// The time that it then needs to catch up does not count.
     #[serde(default = "default_upgrade_timeout")]
-    #[schemars(range(min = 10))]
+    #[schemars(range(min = 10, max = 604_800))]
     pub upgrade_timeout_seconds: u32,
     /// Stops the operator from changing this cluster and its topics. The brokers keep running.
     #[serde(default)]

@@ -130,6 +130,7 @@ spec:
                   caOverlapSeconds:
                     default: 2592000
                     description: How long a new CA is trusted before it signs, and an old one after. Clients must have read their Secret again within it.
+                    maximum: 315360000.0
                     minimum: 5.0
                     type: integer
                   lifetimeDays:
@@ -1742,6 +1743,7 @@ spec:
               upgradeTimeoutSeconds:
                 default: 600
                 description: How long the first broker of an upgrade may take to join the cluster before it is put back. The time that it then needs to catch up does not count.
+                maximum: 604800.0
                 minimum: 10.0
                 type: integer
             type: object

@@ -1,12 +1,14 @@
 //! The client that the operator and the command line share.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ottla_client::{Client, ConfigResource, Error, NewTopic, Options};
 use ottla_e2e::stored::batch;
 use ottla_e2e::{Cluster, eventually};
 use ottla_wire::{ErrorCode, NodeId, Offset};
+use rustix::process::Signal;
 
 #[tokio::test]
 async fn a_topic_is_created_grown_configured_and_deleted() -> Result<()> {
@@ -104,5 +106,25 @@ async fn the_peer_port_serves_admin_calls_and_names_peer_ports() -> Result<()> {
         client.broker(NodeId(3)).await?.address(),
         cluster.node(3).peer_address()
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_to_a_frozen_broker_ends_at_its_deadline() -> Result<()> {
+    let mut cluster = Cluster::ottla(1).start().await?;
+    let options = Options {
+        timeout: Duration::from_secs(1),
+        ..Options::default()
+    };
+    let mut client = Client::new(vec![cluster.bootstrap()], options);
+    eventually("a connection", async || Ok(client.status().await?)).await?;
+    cluster.node_mut(1).signal(Signal::STOP)?;
+    // The signal takes a moment, in which the broker may still answer.
+    let error = loop {
+        if let Err(error) = client.status().await {
+            break error;
+        }
+    };
+    assert!(matches!(error, Error::TimedOut { .. }), "{error}");
     Ok(())
 }

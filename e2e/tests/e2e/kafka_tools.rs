@@ -1,6 +1,6 @@
 //! Apache Kafka's own command-line tools work unchanged.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ottla_e2e::process::run_with;
 use ottla_e2e::programs::kafka_tool;
 use ottla_e2e::stored::{self, batch};
@@ -204,4 +204,76 @@ async fn a_partition_is_moved_and_its_preferred_leader_elected() -> Result<()> {
     expect(&cluster, elect, &["Successfully completed"]).await?;
     let describe = "TopicCommand --describe --topic moved";
     expect(&cluster, describe, &["Leader: 3 Replicas: 3,1"]).await
+}
+
+async fn voters_become(cluster: &Cluster, wanted: &[i32]) -> Result<()> {
+    eventually("the voters", async || {
+        let status = cluster.client().status().await?;
+        let voters = status.nodes.iter().filter(|it| it.voter).map(|it| it.id.0);
+        ensure!(
+            status.quorum_settled && voters.eq(wanted.iter().copied()),
+            "{status:?}"
+        );
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_quorums_leader_is_removed_and_added_again() -> Result<()> {
+    let cluster = Cluster::ottla(3).start().await?;
+    let status = cluster.client().status().await?;
+    let leader = status.nodes.iter().find(|it| it.id == status.controller);
+    let (id, disk) = leader.map(|it| (it.id.0, it.disk)).context("no leader")?;
+    let remove = "MetadataQuorumCommand remove-controller";
+    let remove = format!("{remove} --controller-id {id} --controller-directory-id={disk}");
+    expect(&cluster, &remove, &["Removed"]).await?;
+    let others: Vec<_> = cluster.ids().filter(|it| *it != id).collect();
+    voters_become(&cluster, &others).await?;
+
+    // The tool takes what it asks for from the files of a Kafka controller.
+    let (folder, config) = (cluster.dir(), cluster.dir().join("controller.properties"));
+    let cluster_id = status.cluster_id;
+    let identity = format!("version=1\ncluster.id={cluster_id}\nnode.id={id}\ndirectory.id={disk}");
+    std::fs::write(folder.join("meta.properties"), identity)?;
+    let settings = [
+        format!("node.id={id}\nprocess.roles=controller"),
+        format!("metadata.log.dir={}", folder.display()),
+        format!("listeners=PEER://{}", cluster.node(id).peer_address()),
+        "controller.listener.names=PEER".to_owned(),
+    ];
+    std::fs::write(&config, settings.join("\n"))?;
+    let config = config.display();
+    let add = format!("MetadataQuorumCommand --command-config {config} add-controller");
+    expect(&cluster, &add, &["Added controller"]).await?;
+    voters_become(&cluster, &[1, 2, 3]).await
+}
+
+#[tokio::test]
+async fn an_unclean_election_brings_back_a_partition_whose_only_full_copy_is_away() -> Result<()> {
+    let mut cluster = Cluster::ottla(3).start().await?;
+    let stale = cluster.add_node()?;
+    cluster.restart(stale).await?;
+    tool(
+        &cluster,
+        "TopicCommand --create --topic t --replica-assignment 3:4",
+    )
+    .await?;
+    cluster.node_mut(stale).stop().await?;
+    cluster.node_mut(3).stop().await?;
+    cluster.spawn(stale).await?;
+    eventually("the partition to be offline with node 4 up", async || {
+        let status = cluster.client().status().await?;
+        ensure!(
+            status.nodes[3].active && status.partitions.offline == 1,
+            "{status:?}"
+        );
+        Ok(())
+    })
+    .await?;
+    let elect = "LeaderElectionCommand --election-type unclean --topic t --partition 0";
+    expect(&cluster, elect, &["Successfully completed"]).await?;
+    let status = cluster.client().status().await?;
+    assert_eq!((status.partitions.offline, status.nodes[3].leaders), (0, 1));
+    Ok(())
 }

@@ -1,10 +1,13 @@
 //! The planner of topics.
 
+use kube::runtime::reflector::store;
+use kube::runtime::watcher::Event;
 use ottla_client::Error;
 use ottla_crds::{KafkaCluster, PartitionHealth, Topic};
 use ottla_wire::{ErrorCode, TopicId};
 use serde_json::{Value, from_value, json};
 
+use super::Queue;
 use super::pass::refused;
 use super::plan::{Change, FINALIZER, LiveTopic, Observed, Step, claim_key, plan, winner};
 
@@ -238,4 +241,29 @@ fn of_the_topics_that_claim_one_name_the_oldest_that_is_allowed_wins() {
         winner(claims.iter(), &cluster()).unwrap().topic_name(),
         "a_b"
     );
+}
+
+#[test]
+fn a_topic_that_cannot_be_read_holds_up_no_other() {
+    let ((topics, mut writer), (clusters, _)) = (store(), store());
+    let mut queue = Queue::new(topics, clusters);
+    let mut unreadable = json!(topic(json!({})));
+    unreadable["metadata"]["name"] = json!("unreadable");
+    unreadable["spec"]["partitions"] = json!("six");
+    let listed = [unreadable, json!(topic(json!({})))];
+    let listed = listed.map(|it| Event::InitApply(from_value(it).unwrap()));
+    for event in [Event::Init]
+        .into_iter()
+        .chain(listed)
+        .chain([Event::InitDone])
+    {
+        writer.apply_watcher_event(&event);
+        queue.handle_topic(&event);
+    }
+    assert!(
+        queue.poll_work().is_none(),
+        "the clusters are not listed yet"
+    );
+    queue.handle_cluster(&Event::InitDone);
+    assert_eq!(queue.poll_work().unwrap().claims.concat().len(), 1);
 }

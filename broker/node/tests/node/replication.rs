@@ -361,3 +361,25 @@ fn a_node_whose_disk_hangs_stops_vouching_for_itself() {
     cluster.run();
     assert_eq!(cluster.member(1).progress_reports, before + 1);
 }
+
+#[test]
+fn a_replica_that_a_move_adds_is_throttled_by_default_and_holds_up_no_write() {
+    const BATCHES: i64 = 12;
+    for is_moving in [false, true] {
+        let mut cluster = Cluster::new();
+        cluster.change(|state| {
+            state.replicas.pop();
+            state.isr.pop();
+        });
+        (0..BATCHES).for_each(|_| cluster.commit_value(1, &"x".repeat(900_000)));
+        cluster.change(|state| {
+            state.replicas.push(NodeId(3));
+            state.adding.extend(is_moving.then_some(NodeId(3)));
+        });
+        // No time has passed, so only the throttle can have held anything back.
+        assert_eq!(cluster.log(3).synced_end() < Offset(BATCHES), is_moving);
+        cluster.commit_value(1, "live");
+        cluster.pass(1_000);
+        assert_eq!(cluster.log(3).synced_end(), Offset(BATCHES + 1));
+    }
+}
