@@ -14,6 +14,8 @@ clusterDomain: cluster.local
 
 # A filter such as "debug" or "info,ottla_operator=debug".
 logLevel: info
+# text or json. For brokers, set OTTLA_LOG_FORMAT in a cluster's podTemplate.env.
+logFormat: text
 
 resources:
   requests: {cpu: 20m, memory: 64Mi}

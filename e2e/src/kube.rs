@@ -28,7 +28,8 @@ pub struct Lab(pub PathBuf);
 impl Lab {
     /// The lab of tests and benchmarks, which is not the demo's.
     pub fn for_tests() -> Self {
-        Self("/var/tmp/ottla-test-lab".into())
+        let folder = std::env::var_os("OTTLA_E2E_LAB");
+        Self(folder.map_or("/var/tmp/ottla-test-lab".into(), PathBuf::from))
     }
 
     fn script() -> PathBuf {
@@ -205,15 +206,20 @@ impl Kube {
         Ok(())
     }
 
-    /// The value of one of the leading operator's metrics, summed over its labels.
-    pub async fn operator_metric(&self, name: &str) -> Result<f64> {
+    /// What the leading operator serves to Prometheus.
+    pub async fn operator_metrics(&self) -> Result<String> {
         let system = self.within(OPERATOR_NAMESPACE);
         let lease = system.get("lease ottla-operator").await?;
         let pod = lease["spec"]["holderIdentity"]
             .as_str()
             .context("no operator leads")?;
         let path = format!("/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods/{pod}:9644/proxy/metrics");
-        let metrics = system.kubectl(&format!("get --raw {path}")).await?;
+        system.kubectl(&format!("get --raw {path}")).await
+    }
+
+    /// The value of one of the leading operator's metrics, summed over its labels.
+    pub async fn operator_metric(&self, name: &str) -> Result<f64> {
+        let metrics = self.operator_metrics().await?;
         let series = metrics.lines().filter(|line| line.starts_with(name));
         Ok(series
             .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())

@@ -118,6 +118,16 @@ groups:
         annotations:
           summary: A certificate of {{ $labels.ottla_dev_cluster }} expires in {{ $value | humanizeDuration }}.
           runbook_url: docs/monitoring.md#ottlacertificateexpiring
+      - alert: OttlaOperatorDown
+        # Where no operator has led in the last day, none is expected.
+        expr: |-
+          max by (namespace) (max_over_time(ottla_operator_is_leader[1d]))
+          unless max by (namespace) (ottla_operator_is_leader) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No operator is at work in {{ $labels.namespace }}, so certificates are not renewed.
+          runbook_url: docs/monitoring.md#ottlaoperatordown
       - alert: OttlaOperatorFailing
         expr: |-
           sum by (namespace, kind) (increase(ottla_operator_reconciles_total{result="error"}[10m])) > 0

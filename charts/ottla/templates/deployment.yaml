@@ -34,6 +34,9 @@ spec:
             - --cluster-domain={{ .Values.clusterDomain }}
             - --http-listen=0.0.0.0:9644
             - {{ printf "--log=%s" .Values.logLevel | quote }}
+            {{- if eq .Values.logFormat "json" }}
+            - --log-format=json
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

@@ -2,6 +2,8 @@
 
 mod day_two;
 mod first_day;
+mod gitops;
+mod packages;
 mod security;
 mod storage;
 mod topics;

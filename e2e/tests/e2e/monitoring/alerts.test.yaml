@@ -229,3 +229,17 @@ tests:
         eval_time: 45m
         exp_samples:
           - {value: 1, labels: '{namespace="ns", kind="Topic", severity="warning"}'}
+  - name: the operator is down once no replica leads, not while one takes over from another
+    interval: 1m
+    input_series:
+      - series: ottla_operator_is_leader{namespace="ns", pod="a"}
+        values: 1x9 stale
+      - series: ottla_operator_is_leader{namespace="ns", pod="b"}
+        values: 0x11 1x20 stale
+    alert_rule_test:
+      - {alertname: OttlaOperatorDown, eval_time: 40m, exp_alerts: []}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="OttlaOperatorDown", alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - {value: 1, labels: '{namespace="ns", severity="warning"}'}

@@ -1,19 +1,22 @@
 //! The metrics, the alerts and the dashboard, with a real Prometheus scraping real processes.
 
 mod chart;
-mod prometheus;
+pub mod prometheus;
 
 use std::fs;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ottla_client::NewTopic;
 use ottla_e2e::process::{run, run_with};
 use ottla_e2e::{Cluster, PATIENCE, eventually, programs, stored};
 use ottla_wire::{BatchBuilder, Compression};
-use serde_json::Value;
 
-use self::prometheus::{CLUSTER, NAMESPACE, Prometheus, program, shipped};
+use self::prometheus::{
+    NAMESPACE, Prometheus, dashboard_queries, needs_operator, program, shipped,
+};
 use crate::command_line::ask;
+use crate::manual::page;
 use crate::storage::Sidecar;
 
 const RULE_TESTS: &str = "tests/e2e/monitoring/alerts.test.yaml";
@@ -34,12 +37,6 @@ const WATCHED: &[&str] = &[
     UNDER_REPLICATED,
 ];
 
-fn page(name: &str) -> Result<String> {
-    Ok(fs::read_to_string(
-        programs::sources().join("../docs").join(name),
-    )?)
-}
-
 #[tokio::test]
 async fn every_alert_has_a_passing_rule_test_and_a_section_in_the_manual() -> Result<()> {
     let path = programs::sources().join(RULE_TESTS);
@@ -51,7 +48,7 @@ async fn every_alert_has_a_passing_rule_test_and_a_section_in_the_manual() -> Re
     let (rules, tests, manual) = (
         shipped("alerts.yaml")?,
         fs::read_to_string(path)?,
-        page("monitoring.md")?,
+        page("docs/monitoring.md")?,
     );
     for alert in rules
         .lines()
@@ -100,7 +97,11 @@ async fn prometheus_fills_the_dashboard_and_alerts_while_something_is_wrong() ->
     }
     check_exposition(&sidecar.get("/metrics").await?).await?;
 
-    sums_count_each_thing_once(&cluster, &prometheus).await?;
+    tokio::try_join!(
+        logs_stay_quiet(&cluster),
+        sums_count_each_thing_once(&cluster, &prometheus),
+        errors_are_counted(&cluster, &prometheus)
+    )?;
     prometheus.expect_alerts(WATCHED, &[BEHIND]).await?;
     ask(
         &cluster,
@@ -111,7 +112,12 @@ async fn prometheus_fills_the_dashboard_and_alerts_while_something_is_wrong() ->
 
     outages_fire_and_clear(&mut cluster, &prometheus).await?;
 
+    ask(&cluster, "group reset audit --topic strict --to end --yes").await?;
+    let audit = r#"ottla_consumer_group_lag_records{group="audit"}"#;
+    prometheus.expect(&format!("count({audit})"), 1).await?;
+    ask(&cluster, "group delete audit --yes").await?;
     cluster.client().delete_topic("orders").await?;
+    prometheus.expect(&format!("absent({audit})"), 1).await?;
     prometheus.expect(r#"absent({topic="orders"})"#, 1).await
 }
 
@@ -131,24 +137,11 @@ async fn traffic(cluster: &Cluster) -> Result<()> {
 }
 
 async fn dashboard_has_data(cluster: &Cluster, prometheus: &Prometheus) -> Result<()> {
-    let dashboard = (shipped("dashboard.json")?.replace("$namespace", NAMESPACE))
-        .replace("$cluster", CLUSTER)
-        .replace("$__rate_interval", "1m");
-    let dashboard: Value = serde_json::from_str(&dashboard)?;
-    let panels = dashboard["panels"].as_array().context("no panels")?;
-    let targets = panels
-        .iter()
-        .filter_map(|panel| panel["targets"].as_array())
-        .flatten();
-    for expression in targets.filter_map(|target| target["expr"].as_str()) {
-        eventually(expression, async || {
+    let queries = dashboard_queries(NAMESPACE)?;
+    for query in queries.iter().filter(|query| !needs_operator(query)) {
+        eventually(query, async || {
             traffic(cluster).await?;
-            let samples = prometheus.query(expression).await?;
-            ensure!(
-                samples.iter().any(|sample| sample["value"][1] != "NaN"),
-                "no data"
-            );
-            Ok(())
+            prometheus.has_data(query).await
         })
         .await?;
     }
@@ -156,14 +149,14 @@ async fn dashboard_has_data(cluster: &Cluster, prometheus: &Prometheus) -> Resul
 }
 
 /// Metrics keep to Prometheus' naming rules, and the manual lists each.
-async fn check_exposition(text: &str) -> Result<()> {
+pub async fn check_exposition(text: &str) -> Result<()> {
     run_with(
         program("promtool").await?.args(["check", "metrics"]),
         text.as_bytes(),
         PATIENCE,
     )
     .await?;
-    let manual = page("monitoring.md")? + &page("storage.md")?;
+    let manual = page("docs/monitoring.md")? + &page("docs/storage.md")?;
     let names = text
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE ottla_")?.split(' ').next());
@@ -198,11 +191,55 @@ async fn sums_count_each_thing_once(cluster: &Cluster, prometheus: &Prometheus) 
     prometheus.expect("sum(ottla_quorum_is_leader)", 1).await
 }
 
+/// An error of the image, of the controller and of a coordinator.
+async fn errors_are_counted(cluster: &Cluster, prometheus: &Prometheus) -> Result<()> {
+    let mistakes = [
+        (
+            "topic alter nothing --set retention.ms=1",
+            "IncrementalAlterConfigs",
+        ),
+        ("topic create orders", "CreateTopics"),
+        ("group delete nobody --yes", "DeleteGroups"),
+        ("topic describe nothing", "Metadata"),
+    ];
+    for (line, api) in mistakes {
+        ensure!(ask(cluster, line).await.is_err(), "{line} succeeded");
+        let lasting = "UnknownTopicOrPartition|TopicAlreadyExists|GroupIdNotFound";
+        let errors = format!(r#"ottla_request_errors_total{{api="{api}", error=~"{lasting}"}}"#);
+        eventually(&errors, async || prometheus.has_data(&errors).await).await?;
+    }
+    Ok(())
+}
+
+fn logs(cluster: &Cluster) -> Result<String> {
+    cluster.ids().map(|id| cluster.node(id).log()).collect()
+}
+
+/// Scrapes, heartbeats and the surveys of lag all happen within the spell.
+async fn logs_stay_quiet(cluster: &Cluster) -> Result<()> {
+    eventually("a quiet spell", async || {
+        let before = logs(cluster)?;
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        ensure!(logs(cluster)? == before, "a broker logged");
+        Ok(())
+    })
+    .await
+}
+
 async fn outages_fire_and_clear(cluster: &mut Cluster, prometheus: &Prometheus) -> Result<()> {
     cluster.node_mut(3).kill()?;
     prometheus.expect_alerts(WATCHED, &[BROKER_DOWN]).await?;
     cluster.restart(3).await?;
     prometheus.expect_alerts(WATCHED, &[]).await?;
+    let logs = logs(cluster)?;
+    for parts in [
+        &["fencing a node: ", "node=3"][..],
+        &["ISR [", "because node 3 was fenced", "topic=", "partition="],
+        &["ISR [", "because node 3 caught up"],
+    ] {
+        let says = |line: &str| parts.iter().all(|part| line.contains(part));
+        ensure!(logs.lines().any(says), "no line has {parts:?}:\n{logs}");
+    }
 
     cluster
         .create_topic("strict", 1, &[("min.insync.replicas", "3")])

@@ -1,17 +1,20 @@
 //! A real Prometheus, and its `promtool`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ottla_e2e::kube::Kube;
 use ottla_e2e::ports::Port;
 use ottla_e2e::process::{Process, command, run};
 use ottla_e2e::{Cluster, eventually, programs};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::manual::{block, page};
+
 pub const NAMESPACE: &str = "tests";
-pub const CLUSTER: &str = "demo";
+const CLUSTER: &str = "demo";
 
 async fn path_of(name: &str) -> Result<PathBuf> {
     Ok(programs::setup("prometheus")
@@ -26,15 +29,32 @@ pub async fn program(name: &str) -> Result<Command> {
 
 /// One of the files that the chart ships.
 pub fn shipped(name: &str) -> Result<String> {
-    Ok(fs::read_to_string(
-        programs::sources().join("../charts/ottla/files").join(name),
-    )?)
+    page(&format!("charts/ottla/files/{name}"))
+}
+
+/// The dashboard's queries, with its variables filled in as Grafana would.
+pub fn dashboard_queries(namespace: &str) -> Result<Vec<String>> {
+    let dashboard = (shipped("dashboard.json")?.replace("$namespace", namespace))
+        .replace("$cluster", CLUSTER)
+        .replace("$__rate_interval", "1m");
+    let dashboard: Value = serde_json::from_str(&dashboard)?;
+    let panels = dashboard["panels"].as_array().context("no panels")?;
+    let targets = panels.iter().filter_map(|it| it["targets"].as_array());
+    let queries = targets.flatten().filter_map(|it| it["expr"].as_str());
+    Ok(queries.map(str::to_owned).collect())
+}
+
+/// Whether the query is about the operator, or about the certificates that it issues.
+pub fn needs_operator(query: &str) -> bool {
+    query.contains("ottla_operator_") || query.contains("ottla_certificate_")
 }
 
 pub struct Prometheus {
     _process: Process,
     promtool: PathBuf,
     port: Port,
+    /// The cluster in whose network it runs.
+    kube: Option<Kube>,
 }
 
 impl Prometheus {
@@ -45,33 +65,56 @@ impl Prometheus {
             let labels = json!({"namespace": NAMESPACE, "ottla_dev_cluster": CLUSTER, "pod": pod});
             json!({"targets": [address], "labels": labels})
         });
-        let config = json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "500ms"},
-            "rule_files": ["alerts.yaml"],
-            "scrape_configs": [{"job_name": "ottla", "static_configs": targets.collect::<Value>()}],
-        });
-        let (dir, port) = (cluster.dir(), Port::reserve()?);
-        fs::write(dir.join("prometheus.yaml"), config.to_string())?;
+        let jobs = json!([{"job_name": "ottla", "static_configs": targets.collect::<Value>()}]);
+        Self::with_jobs(&jobs.to_string(), cluster.dir(), None).await
+    }
+
+    /// Finds its targets with the job that the manual gives for a plain Prometheus.
+    pub async fn on_kubernetes(kube: &Kube, dir: &Path) -> Result<Self> {
+        fs::write(
+            dir.join("kubeconfig"),
+            kube.kubectl("config view --raw").await?,
+        )?;
+        let jobs = block("docs/monitoring.md", "Setting it up", "yaml")?;
+        let jobs = jobs.replace("role: pod", "role: pod, kubeconfig_file: kubeconfig");
+        Self::with_jobs(&format!("\n{jobs}"), dir, Some(kube.clone())).await
+    }
+
+    async fn with_jobs(jobs: &str, dir: &Path, kube: Option<Kube>) -> Result<Self> {
+        let config = format!(
+            "global: {{scrape_interval: 1s, evaluation_interval: 500ms}}\n\
+             rule_files: [alerts.yaml]\n\
+             scrape_configs: {jobs}"
+        );
+        fs::write(dir.join("prometheus.yaml"), config)?;
         fs::write(dir.join("alerts.yaml"), hurried(&shipped("alerts.yaml")?))?;
-        let mut prometheus = program("prometheus").await?;
-        prometheus.current_dir(dir).args([
+        let (mut prometheus, port) = (program("prometheus").await?, Port::reserve()?);
+        prometheus.args([
             "--config.file=prometheus.yaml",
             "--storage.tsdb.path=prometheus",
             &format!("--web.listen-address={}", port.address()),
         ]);
+        let mut prometheus = placed(prometheus, kube.as_ref());
         Ok(Self {
-            _process: Process::spawn(&mut prometheus, &dir.join("prometheus.log"))?,
+            _process: Process::spawn(prometheus.current_dir(dir), &dir.join("prometheus.log"))?,
             promtool: path_of("promtool").await?,
             port,
+            kube,
         })
     }
 
-    pub async fn query(&self, expression: &str) -> Result<Vec<Value>> {
+    async fn query(&self, expression: &str) -> Result<Vec<Value>> {
         let server = format!("http://{}", self.port.address());
-        let arguments = ["query", "instant", "--format=json", &server, expression];
-        Ok(serde_json::from_str(
-            &run(command(&self.promtool).args(arguments)).await?,
-        )?)
+        let mut promtool = command(&self.promtool);
+        promtool.args(["query", "instant", "--format=json", &server, expression]);
+        let answer = run(&mut placed(promtool, self.kube.as_ref())).await?;
+        Ok(serde_json::from_str(&answer)?)
+    }
+
+    pub async fn has_data(&self, expression: &str) -> Result<()> {
+        let samples = self.query(expression).await?;
+        ensure!(samples.iter().any(|it| it["value"][1] != "NaN"), "no data");
+        Ok(())
     }
 
     /// Waits until `expression` has the one value `expected`.
@@ -108,6 +151,10 @@ impl Prometheus {
         })
         .await
     }
+}
+
+fn placed(program: Command, kube: Option<&Kube>) -> Command {
+    kube.map(|kube| kube.inside(&program)).unwrap_or(program)
 }
 
 /// The rules with each wait cut to a second, and each threshold in minutes to tenths of a second.

@@ -1,5 +1,7 @@
 //! The commands that people and scripts run against a cluster.
 
+mod terminal;
+
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -106,6 +108,9 @@ async fn lines_go_in_and_come_out_and_a_closed_pipe_is_no_error() -> Result<()> 
         "line number 29999"
     );
 
+    pipe(&cluster, "produce saved", "a\r\nb\r\n").await?;
+    assert_eq!(pipe(&cluster, "consume saved", "").await?, "a\nb\n");
+
     let mut reader = ottla(&cluster, "consume new --follow")?
         .stdout(Stdio::piped())
         .spawn()?;
@@ -199,7 +204,14 @@ async fn status_says_what_is_wrong_and_exits_with_3() -> Result<()> {
     eventually("the cause", async || {
         refused(&mut status, 3, "node 3 is down").await
     })
-    .await
+    .await?;
+    cluster.node_mut(2).kill()?;
+    eventually("the lost quorum", async || {
+        refused(&mut status, 3, "no controller answers").await
+    })
+    .await?;
+    cluster.node_mut(1).kill()?;
+    refused(&mut status, 1, "no broker answered").await
 }
 
 #[tokio::test]
