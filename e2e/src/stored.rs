@@ -1,6 +1,7 @@
 //! The records and offsets that a cluster holds, to judge a client or a fault by.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -135,4 +136,19 @@ pub async fn committed(
         Ok(offsets)
     })
     .await
+}
+
+/// The files of batches anywhere below `dir`, in order.
+pub fn batch_files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(dir)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(batch_files(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "log") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
 }

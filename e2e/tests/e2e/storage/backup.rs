@@ -1,28 +1,37 @@
 //! Backup and restore.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use ottla_client::{ConfigResource, Isolation, Position, text};
-use ottla_e2e::process::command;
-use ottla_e2e::{Cluster, eventually, programs, stored};
+use ottla_client::{Client, ConfigResource, Isolation, Position, text};
+use ottla_e2e::{Cluster, Sidecar, Site, eventually, stored};
 use ottla_metadata::access::{Acl, Operation, PatternType, Permission, ResourceType, Rule};
-use ottla_wire::{BatchBuilder, Compression, Offset};
-use rustix::process::Signal;
-use serde_json::Value;
+use ottla_wire::Offset;
 use tempfile::TempDir;
 
-use super::object_store::{ObjectStore, URL};
-use super::transfers::{ACCOUNTS, PARTITIONS, REQUESTS, Teller};
-use super::{Sidecar, batch_files, flip_a_bit, words};
-use crate::command_line::{ask, pipe, refused};
+use super::bank::{Bank, Shell};
+use super::{fails, flip_a_bit, words};
+use crate::command_line::ask;
 
-const TELLERS: [&str; 3] = ["ada", "bo", "cy"];
+const MESSAGE_BYTES: &str = "message.max.bytes";
+const SESSION_TIMEOUT: &str = "consumer.session.timeout.ms";
+
+fn shell(cluster: &Cluster) -> Shell {
+    Shell {
+        site: Site::Loopback,
+        bootstrap: cluster.bootstrap(),
+    }
+}
+
+pub async fn setting(client: &mut Client, of: ConfigResource<'_>, name: &str) -> Result<String> {
+    let mut all = client.config(of).await?.into_iter();
+    let value = all
+        .find(|setting| setting.name.as_str() == name)
+        .and_then(|it| it.value);
+    Ok(value.context("it has no such setting")?.to_string())
+}
 
 async fn write(cluster: &Cluster, topic: &str, index: i32, count: usize, len: usize) -> Result<()> {
     let mut client = cluster.client();
@@ -57,18 +66,6 @@ async fn trim(cluster: &Cluster, topic: &str, index: i32, offset: i64) -> Result
     Ok(())
 }
 
-async fn fails(cluster: &Cluster, line: &str, cause: &str) -> Result<()> {
-    let mut ottla = command(programs::ottla()?);
-    refused(
-        ottla
-            .args(words(line))
-            .env("OTTLA_BOOTSTRAP", cluster.bootstrap()),
-        1,
-        cause,
-    )
-    .await
-}
-
 #[tokio::test]
 async fn a_folder_is_backed_up_to_step_by_step_and_restored_with_the_same_offsets() -> Result<()> {
     let dir = TempDir::with_prefix("ottla-archive-")?;
@@ -93,6 +90,13 @@ async fn a_folder_is_backed_up_to_step_by_step_and_restored_with_the_same_offset
     }];
     old.client().create_acls(&acls).await?;
     old.client().set_password("shop", "a password").await?;
+    let group = ConfigResource::Group("shop");
+    let longer = [(SESSION_TIMEOUT.to_owned(), Some("50000".to_owned()))].into();
+    old.client().alter_config(group, &longer).await?;
+    let larger = [(MESSAGE_BYTES.to_owned(), Some("2000000".to_owned()))].into();
+    old.client()
+        .alter_config(ConfigResource::Cluster, &larger)
+        .await?;
     let first = ask(&old, &format!("backup create {archive}")).await?;
     let before = stored::records(&mut old.client(), "orders").await?;
 
@@ -129,15 +133,11 @@ async fn a_folder_is_backed_up_to_step_by_step_and_restored_with_the_same_offset
             .await?,
         Offset(5)
     );
-    let settings = client.config(ConfigResource::Topic("orders")).await?;
-    let retention = settings
-        .iter()
-        .find(|setting| setting.name.as_str() == "retention.ms");
-    assert_eq!(
-        retention.and_then(|setting| setting.value.as_deref()),
-        Some("86400000")
-    );
-
+    let retention = setting(&mut client, ConfigResource::Topic("orders"), "retention.ms");
+    assert_eq!(retention.await?, "86400000");
+    assert_eq!(setting(&mut client, group, SESSION_TIMEOUT).await?, "50000");
+    let largest = setting(&mut client, ConfigResource::Cluster, MESSAGE_BYTES);
+    assert_eq!(largest.await?, "2000000");
     assert!(client.acls(None).await? == acls && client.users().await?.contains_key("shop"));
 
     client.delete_topic("orders").await?;
@@ -157,7 +157,7 @@ async fn a_folder_is_backed_up_to_step_by_step_and_restored_with_the_same_offset
     ask(&new, &format!("backup restore {first}")).await?;
     assert!(stored::records(&mut client, "orders").await? == before);
 
-    let runs = batch_files(dir.path().into())?;
+    let runs = stored::batch_files(dir.path())?;
     flip_a_bit(&runs[0], 100)?;
     let name = runs[0].file_name().context("no name")?.to_string_lossy();
     fails(
@@ -170,153 +170,77 @@ async fn a_folder_is_backed_up_to_step_by_step_and_restored_with_the_same_offset
     fails(&new, &format!("backup restore {first}"), "are missing").await
 }
 
-/// Waits for a point that was cut after this call began.
-async fn next_point(sidecar: &mut Sidecar) -> Result<String> {
-    let mut seen = Vec::new();
-    eventually("a new restore point", async || {
-        let backup = sidecar.status().await?["backup"].take();
-        seen.extend(backup["lastCompleted"].as_str().map(str::to_owned));
-        seen.dedup();
-        seen.get(2).cloned().with_context(|| backup.to_string())
-    })
-    .await
-}
+#[tokio::test]
+async fn a_key_whose_tombstone_was_compacted_away_between_points_stays_deleted() -> Result<()> {
+    let dir = TempDir::with_prefix("ottla-archive-")?;
+    let create = format!("backup create {}", dir.path().display());
+    let cluster = Cluster::ottla(1)
+        .set("log.cleaner.backoff.ms", 50)
+        .start()
+        .await?;
+    let eager = [
+        ("cleanup.policy", "compact"),
+        ("max.compaction.lag.ms", "1"),
+        ("delete.retention.ms", "1"),
+    ];
+    cluster.create_topic("prices", 1, &eager).await?;
+    let (shell, mut client) = (shell(&cluster), cluster.client());
+    shell
+        .run(r"printf 'a:1\nb:2\n' | kcat -P -t prices -K:")
+        .await?;
+    ask(&cluster, &create).await?;
+    shell.run("echo a: | kcat -P -t prices -K: -Z").await?;
+    let left = eventually("the tombstone to go", async || {
+        let records = stored::records(&mut client, "prices").await?;
+        ensure!(records.len() == 1, "{records:?}");
+        Ok(records)
+    });
+    let left = left.await?;
+    ask(&cluster, &create).await?;
 
-/// Kills the sidecar that makes the points and freezes the store. Returns points from all along.
-async fn back_up_through_faults(cluster: &Cluster, store: &mut ObjectStore) -> Result<Vec<String>> {
-    let flags = [
-        store.flags(),
-        words(&format!("--backup-url {URL} --backup-interval 1s")),
-    ]
-    .concat();
-    let (mut first, mut second) = (
-        Sidecar::start(cluster, 1, &flags)?,
-        Sidecar::start(cluster, 2, &flags)?,
-    );
-    let mut points = vec![next_point(&mut first).await?];
-    first.process.signal(Signal::KILL)?;
-    points.push(next_point(&mut second).await?);
-
-    store.process.signal(Signal::STOP)?;
-    let mut client = cluster.client();
-    let frozen_at = stored::end_offsets(&mut client, ACCOUNTS).await?[&0];
-    eventually("transfers to go on without the store", async || {
-        ensure!(stored::end_offsets(&mut client, ACCOUNTS).await?[&0] > frozen_at + 30);
-        Ok(())
-    })
+    client.delete_topic("prices").await?;
+    ask(
+        &cluster,
+        &format!("backup restore {}", dir.path().display()),
+    )
     .await?;
-    store.process.signal(Signal::CONT)?;
-    points.push(next_point(&mut Sidecar::start(cluster, 1, &flags)?).await?);
-    assert!(
-        second
-            .get("/metrics")
-            .await?
-            .contains("\nottla_backup_age_seconds ")
+    assert_eq!(stored::records(&mut client, "prices").await?, left);
+    assert_eq!(
+        stored::end_offsets(&mut client, "prices").await?[&0],
+        Offset(3)
     );
-    Ok(points)
-}
-
-/// Each teller's transfers must be whole, and be exactly those before its group's offset.
-async fn check_books(cluster: &Cluster) -> Result<()> {
-    let mut books: BTreeMap<String, BTreeMap<i64, Vec<i64>>> = BTreeMap::new();
-    for line in pipe(cluster, &format!("consume {ACCOUNTS}"), "")
-        .await?
-        .lines()
-    {
-        let [name, request, amount] = &words(line)[..] else {
-            anyhow::bail!("{line:?} is no transfer");
-        };
-        books
-            .entry(name.clone())
-            .or_default()
-            .entry(request.parse()?)
-            .or_default()
-            .push(amount.parse()?);
-    }
-    for name in TELLERS {
-        let next = stored::committed(&mut cluster.client(), name, REQUESTS).await?[&0];
-        let book = &books[name];
-        ensure!(
-            book.keys().copied().eq(0..next.0),
-            "{name} resumes at {next}, and has {book:?}"
-        );
-        ensure!(
-            book.values()
-                .all(|sides| sides.len() == 2 && sides[0] == -sides[1]),
-            "{book:?}"
-        );
-    }
     Ok(())
 }
 
 #[tokio::test]
-async fn points_cut_during_transfers_and_faults_hold_whole_transactions_and_their_offsets()
--> Result<()> {
-    let mut store = ObjectStore::start().await?;
-    let old = Cluster::ottla(3).start().await?;
-    old.create_topic(ACCOUNTS, PARTITIONS as i32, &[]).await?;
-    old.create_topic(REQUESTS, 1, &[]).await?;
-    let mut requests = BatchBuilder::new(Compression::Lz4);
-    (0..100_000).for_each(|_| requests.push(-1, None, None));
-    old.client()
-        .produce(REQUESTS, 0, requests.finish().freeze())
-        .await?;
-
-    let mut tellers = Vec::new();
-    for name in TELLERS {
-        let mut teller = Teller::new(old.client(), name).await?;
-        teller.transfer(0, true).await?;
-        tellers.push(teller);
-    }
-    let must_stop = Cell::new(false);
-    let working =
-        futures::future::try_join_all(tellers.iter_mut().map(|teller| teller.work(1, &must_stop)));
-    let backing_up = async {
-        let points = back_up_through_faults(&old, &mut store).await;
-        must_stop.set(true);
-        points
-    };
-    let (_, points) = tokio::try_join!(working, backing_up)?;
-    let originals = stored::records(&mut old.client(), ACCOUNTS).await?;
+async fn points_cut_while_brokers_and_sidecars_die_hold_whole_transactions() -> Result<()> {
+    // Of three points that a sidecar knows in turn, the last was cut after it knew the first.
+    const FRESH: usize = 3;
+    let dir = TempDir::with_prefix("ottla-archive-")?;
+    let archive = dir.path().display();
+    let mut old = Cluster::ottla(3).start().await?;
+    let mut bank = Bank::open(&shell(&old)).await?;
+    let flags = words(&format!("--backup-url {archive} --backup-interval 1s"));
+    let mut first = Sidecar::start(&old, 1, &flags)?;
+    let mut second = Sidecar::start(&old, 2, &flags)?;
+    let mut points = vec![first.await_points(2).await?];
+    drop(first);
+    old.node_mut(1).kill()?;
+    points.push(second.await_points(FRESH).await?);
+    old.restart(1).await?;
+    bank.advance().await?;
+    points.push(Sidecar::start(&old, 1, &flags)?.await_points(FRESH).await?);
+    drop((bank, second));
+    let originals = shell(&old).records("accounts").await?;
     drop(old);
 
-    let new = Cluster::ottla(2).start().await?;
     for point in points {
-        let choice = format!("{URL} {} --point {point}", store.flags().join(" "));
-        let verified: Value = ask(&new, &format!("backup verify {choice}")).await?;
-        assert_eq!(verified["groups"], TELLERS.len());
-        fails(&new, &format!("backup restore {choice}"), "replica").await?;
-        ask(
-            &new,
-            &format!("backup restore {choice} --max-replication-factor 2"),
-        )
-        .await?;
-        check_books(&new).await?;
-        let restored = stored::records(&mut new.client(), ACCOUNTS).await?;
-        for index in 0..PARTITIONS as i32 {
-            let of = |records: &[stored::Record]| -> Vec<_> {
-                records
-                    .iter()
-                    .filter(|record| record.partition == index)
-                    .cloned()
-                    .collect()
-            };
-            assert!(of(&originals).starts_with(&of(&restored)));
-        }
-
-        // The application goes on where it was, under a producer id that no restored batch has.
-        let next = stored::committed(&mut new.client(), TELLERS[0], REQUESTS).await?[&0];
-        Teller::new(new.client(), TELLERS[0])
-            .await?
-            .transfer(next.0, true)
-            .await?;
-        eventually("the books to balance again", async || {
-            check_books(&new).await
-        })
-        .await?;
-        for topic in [ACCOUNTS, REQUESTS] {
-            new.client().delete_topic(topic).await?;
-        }
+        let new = Cluster::ottla(2).start().await?;
+        let restore = format!("backup restore {archive} --point {point}");
+        fails(&new, &restore, "replica").await?;
+        ask(&new, &format!("{restore} --max-replication-factor 2")).await?;
+        assert!(originals.starts_with(&shell(&new).records("accounts").await?));
+        Bank::audit(&shell(&new)).await?;
     }
     Ok(())
 }

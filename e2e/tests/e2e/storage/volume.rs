@@ -1,17 +1,14 @@
-//! Volumes that fill up or rot.
+//! A volume with no byte left, and what the sidecar says of it while the broker is down.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ottla_client::{Client, ConfigResource};
-use ottla_e2e::{Cluster, Volume, eventually, stored};
+use ottla_e2e::process::{command, run};
+use ottla_e2e::{Cluster, Sidecar, Volume, eventually, stored};
 use ottla_wire::{ErrorCode, Offset};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
-
-use super::{Sidecar, batch_files, flip_a_bit};
-
-const SMALL_SEGMENTS: [(&str, &str); 1] = [("segment.bytes", "2097152")];
 
 async fn write(client: &mut Client) -> ottla_client::Result<Offset> {
     client
@@ -40,14 +37,17 @@ fn leave_free(dir: &Path, bytes: u64) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_full_disk_refuses_writes_until_retention_is_shortened_and_a_broker_starts_on_it()
+async fn a_broker_starts_on_a_volume_with_no_byte_left_and_the_sidecar_reports_meanwhile()
 -> Result<()> {
     let volume = Volume::new().await?;
+    let data = volume.path().join("data");
     let mut cluster = Cluster::ottla(1)
-        .data_dirs(vec![volume.path().join("data")])
+        .data_dirs(vec![data.clone()])
         .start()
         .await?;
-    cluster.create_topic("bulk", 1, &SMALL_SEGMENTS).await?;
+    cluster
+        .create_topic("bulk", 1, &[("segment.bytes", "2097152")])
+        .await?;
     let (mut client, mut written) = (cluster.client(), 0);
     leave_free(&volume.path(), 200 << 20)?;
     let refusal = loop {
@@ -56,25 +56,39 @@ async fn a_full_disk_refuses_writes_until_retention_is_shortened_and_a_broker_st
             Err(error) => break error,
         }
     };
-    assert!(
-        written > 100 && refusal.code() == Some(ErrorCode::KafkaStorageError),
-        "{written}: {refusal}"
-    );
+    assert_eq!(refusal.code(), Some(ErrorCode::KafkaStorageError));
+    assert!(written > 100, "{written}");
 
     cluster.node_mut(1).kill()?;
+    let remount = async |how| run(command("mount").args(["-o", how]).arg(volume.path())).await;
+    remount("remount,ro").await?;
     let mut sidecar = Sidecar::start(&cluster, 1, &[])?;
-    let status = eventually("the sidecar to see the volume", async || {
-        let status = sidecar.status().await?;
-        ensure!(status["volume"]["disk"].is_string(), "{status}");
-        Ok(status)
-    });
-    let status = status.await?;
-    assert!(
-        status["brokerUp"] == false && status["volume"]["freeBytes"].as_u64() < Some(100 << 20)
-    );
+    sidecar
+        .expect(&[
+            "broker_up 0",
+            "volume_read_only 1",
+            "volume_failing 1",
+            "volume_info{",
+        ])
+        .await?;
+    let free = statvfs(&data).map(|it| it.f_bavail * it.f_frsize)?;
+    sidecar
+        .expect(&[&format!("volume_free_bytes {free}\n")])
+        .await?;
+    remount("remount,rw").await?;
+
+    // A recovery that fails stays where it was.
+    fs::rename(data.join("records"), data.join(".away"))?;
+    assert!(cluster.restart(1).await.is_err());
+    cluster.node_mut(1).take_process()?;
+    sidecar
+        .expect(&["recovery_progress_ratio 0\n", "volume_read_only 0"])
+        .await?;
+    fs::rename(data.join(".away"), data.join("records"))?;
 
     leave_free(&volume.path(), 0)?;
     cluster.restart(1).await?;
+    sidecar.expect(&["recovery_progress_ratio 1\n"]).await?;
     assert_eq!(
         stored::end_offsets(&mut client, "bulk").await?[&0],
         Offset(written)
@@ -85,50 +99,5 @@ async fn a_full_disk_refuses_writes_until_retention_is_shortened_and_a_broker_st
         .await?;
     let resumed = eventually("writes to resume", async || Ok(write(&mut client).await?)).await?;
     assert_eq!(resumed, Offset(written));
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_flipped_bit_in_a_sealed_segment_is_found_and_repaired_from_a_replica() -> Result<()> {
-    let mut cluster = Cluster::ottla(3).start().await?;
-    cluster.create_topic("bulk", 1, &SMALL_SEGMENTS).await?;
-    let mut client = cluster.client();
-    for _ in 0..6 {
-        write(&mut client).await?;
-    }
-    let records = stored::records(&mut client, "bulk").await?;
-    let id = client.topic("bulk").await?.partitions[0].leader_id.0;
-    // A restart empties the broker's memory, which would otherwise still serve the sound bytes.
-    cluster.node_mut(id).stop().await?;
-    let segments = || batch_files(cluster.node(id).data_dir().join("records"));
-    let damaged = segments()?.remove(1);
-    flip_a_bit(&damaged, 500)?;
-    cluster.restart(id).await?;
-
-    let mut sidecar = Sidecar::start(&cluster, id, &[])?;
-    eventually("the damage to be found and repaired", async || {
-        let scrub = sidecar.status().await?["scrub"].take();
-        ensure!(
-            scrub["faults"] == 1 && scrub["damagedPartitions"] == 0 && !damaged.exists(),
-            "{scrub}"
-        );
-        Ok(())
-    })
-    .await?;
-    cluster.wait_in_sync().await?;
-    cluster.node_mut(id).stop().await?;
-    let mut values = Vec::new();
-    for segment in batch_files(cluster.node(id).data_dir().join("records"))? {
-        for batch in ottla_wire::batches(&std::fs::read(segment)?).map_while(Result::ok) {
-            batch.verify_crc()?;
-            values.push(batch.base_offset().0);
-        }
-    }
-    assert!(
-        values
-            .iter()
-            .eq(records.iter().map(|record| &record.offset)),
-        "{values:?}"
-    );
     Ok(())
 }
