@@ -18,7 +18,7 @@ use crate::sector::{self, PAYLOAD, SECTOR, Verdict};
 
 pub const PATHS: [&str; 2] = ["journal-0", "journal-1"];
 const HEADER_LEN: usize = 9;
-/// How much is read or zeroed at a time.
+/// How much is read at a time.
 const STRIDE: usize = 1 << 20;
 
 /// Where a frame belongs.
@@ -53,22 +53,20 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Fills the files with zeros up to `len`: overwriting a block that was written before costs
-    /// half as much as the first write to one that is only allocated. No frame in them may be
-    /// needed any more.
+    /// Takes the space for two files of `len`. No frame in them may be needed any more.
+    ///
+    /// The first write to a block costs twice what later ones do, but filling the files now would
+    /// take most of a new broker's start.
     pub fn open(files: &Files, cursor: Cursor, len: u64) -> Result<Self, StoreError> {
-        let mut zeros = AlignedBuffer::default();
-        let mut open = |path| {
+        let open = |path| {
             let file = files.open_path(path, Mode::Durable)?;
             let size = file.size().map_err(StoreError::io("measure", path))?;
             if size > len {
                 file.truncate(len)
                     .map_err(StoreError::io("shorten", path))?;
-            }
-            for position in (size.next_multiple_of(BLOCK as u64)..len).step_by(STRIDE) {
-                let count = (len - position).min(STRIDE as u64) as usize;
-                let zeros = zeros.take(count.next_multiple_of(BLOCK));
-                files.write_durably(&*file, path, zeros, position)?;
+            } else if size < len {
+                file.allocate(len).map_err(StoreError::io("extend", path))?;
+                files.sync(&*file, path)?;
             }
             Ok::<_, StoreError>(file)
         };
