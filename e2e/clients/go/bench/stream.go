@@ -35,7 +35,7 @@ func (j job) stream() work {
 	producers := j.producers()
 	result := make(chan ledger)
 	go func() { result <- j.write(producers) }()
-	for counts.done.Load() < int64(len(producers)) {
+	for counts.done.Load() < int64(j.leadIn()) {
 		time.Sleep(time.Millisecond)
 	}
 	return func() (written, read ledger) {
@@ -50,6 +50,19 @@ func (j job) stream() work {
 		}
 		return written, read
 	}
+}
+
+// leadIn is how many records are acknowledged before the stream counts as under way. A peak's
+// first ones only show how fast the producer's buffer fills.
+func (j job) leadIn() int {
+	if j.Load.Rate == 0 && j.Load.Records == 0 {
+		return 2 * j.buffered()
+	}
+	return max(j.Load.Producers, j.Load.Rate/3)
+}
+
+func (j job) buffered() int {
+	return bufferBytes / max(j.Load.RecordBytes, 100)
 }
 
 func (j job) producers() (producers []*kgo.Client) {
@@ -67,7 +80,7 @@ func (j job) producers() (producers []*kgo.Client) {
 		kgo.ProducerBatchCompression(codecs[j.Load.Codec]),
 		kgo.ProducerBatchMaxBytes(int32(j.Load.BatchSize)),
 		kgo.ProducerLinger(time.Duration(j.Load.Linger) * time.Millisecond),
-		kgo.MaxBufferedRecords(bufferBytes / max(j.Load.RecordBytes, 100)),
+		kgo.MaxBufferedRecords(j.buffered()),
 		kgo.RecordPartitioner(partitioner),
 	}
 	if j.Load.LeaderAck {

@@ -1,7 +1,6 @@
 //! Work on a stored log, timed beside live traffic: a cold read, a refill and a compaction.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use kafka_protocol::messages::alter_partition_reassignments_request::{
@@ -16,7 +15,7 @@ use ottla_e2e::{Cluster, Product, eventually};
 use ottla_wire::NodeId;
 use tokio::time::sleep;
 
-use crate::clients::{Action, Clients, Load, Readers, Spread};
+use crate::clients::{Action, Clients, Load, Readers, Spread, p99};
 use crate::meter::Meter;
 use crate::results::{Figures, Measure};
 use crate::stage::{CLEANER_BACKOFF_MS, Stage};
@@ -66,25 +65,25 @@ pub async fn read_cold(stage: &mut Stage, args: &Args, figures: &mut Figures) ->
         readers: Readers::Afterwards,
         ..load
     };
-    for _ in 0..args.runs {
+    for pass in Pass::pairs(args.runs) {
         let reader = Clients::start(&stage.cluster, &topic, replay).await?;
         let read = async |_: &Cluster| reader.finish().await.map(drop);
-        time(stage, load, args, figures, read).await?;
+        time(stage, load, pass, args, figures, read).await?;
     }
     Ok(())
 }
 
 /// The replica is one that a reassignment adds: a wiped broker would come back with a cold JVM.
 pub async fn refill(stage: &mut Stage, args: &Args, figures: &mut Figures) -> Result<()> {
-    let load = filling(1_000, 160.0, args);
+    let load = filling(1_000, 120.0, args);
     let topic = stage.topic(load.partitions, &[]).await?;
-    for run in 0..args.runs {
+    replicate(&stage.cluster, &topic, 2).await?;
+    fill(&stage.cluster, &topic, load).await?;
+    for pass in Pass::pairs(args.runs) {
         replicate(&stage.cluster, &topic, 2).await?;
-        if run == 0 {
-            fill(&stage.cluster, &topic, load).await?;
-        }
+        stage.await_deletions().await?;
         let copy = async |cluster: &Cluster| replicate(cluster, &topic, 3).await;
-        time(stage, load, args, figures, copy).await?;
+        time(stage, load, pass, args, figures, copy).await?;
     }
     Ok(())
 }
@@ -103,42 +102,65 @@ pub async fn compact(stage: &mut Stage, args: &Args, figures: &mut Figures) -> R
         fill(&stage.cluster, &topic, load).await?;
         let before = sizes(&mut stage.cluster.client(), &topic, load.partitions).await?;
         let clean = async |cluster: &Cluster| halve(cluster, &topic, &before).await;
-        time(stage, load, args, figures, clean).await?;
+        time(stage, load, Pass::Both, args, figures, clean).await?;
         stage.clear().await?;
     }
     hurry_cleaner(stage, None).await
 }
 
+/// What one timing of a chore is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pass {
+    /// Speed and CPU, without live traffic, whose own CPU would drown a light chore's.
+    Cost,
+    /// The p99 of live traffic.
+    Delay,
+    Both,
+}
+
+impl Pass {
+    fn pairs(runs: u32) -> impl Iterator<Item = Self> {
+        (0..runs).flat_map(|_| [Self::Cost, Self::Delay])
+    }
+}
+
 /// Times `chore` on the log that `load` wrote, which is first dropped from the page cache. The
-/// CPU that the live traffic took before it is not charged to it.
+/// CPU that the brokers took just before it is not charged to it.
 async fn time(
     stage: &mut Stage,
     load: Load,
+    pass: Pass,
     args: &Args,
     figures: &mut Figures,
     chore: impl AsyncFnOnce(&Cluster) -> Result<()>,
 ) -> Result<()> {
-    let mut live = stage.begin(LIVE).await?;
+    disk::evict(&stage.cluster)?;
+    let mut live = None;
+    if pass != Pass::Cost {
+        live.insert(stage.begin(LIVE).await?).tally().await?;
+    }
     let cluster = &stage.cluster;
-    disk::evict(cluster)?;
-    sleep(args.seconds / 5).await;
-    live.tally().await?;
     let first = Meter::of(cluster)?;
-    sleep(args.seconds / 2).await;
-    let (p99_before, second) = (live.tally().await?.p99()?, Meter::of(cluster)?);
+    sleep(args.seconds / if live.is_some() { 2 } else { 8 }).await;
+    let (before, second) = (p99(&mut live).await?, Meter::of(cluster)?);
     chore(cluster).await?;
     let used = Meter::of(cluster)?.since(&second);
-    let p99 = live.tally().await?.p99()?;
-    live.finish().await?;
 
-    let bytes = load.records as f64 * f64::from(load.record_bytes);
-    let cores = used.cores() - second.since(&first).cores();
-    figures.add(Measure::Speed, bytes / used.seconds / 1e6);
-    figures.add(Measure::Cpu, cores * used.seconds / bytes * 1e9);
-    figures.add(Measure::P99Before, p99_before);
-    figures.add(Measure::P99, p99);
-    figures.add(Measure::P99Growth, p99 / p99_before);
-    Ok(())
+    if let Some((before, meanwhile)) = before.zip(p99(&mut live).await?) {
+        figures.add(Measure::P99Before, before);
+        figures.add(Measure::P99, meanwhile);
+        figures.add(Measure::P99Growth, meanwhile / before);
+    }
+    if pass != Pass::Delay {
+        let bytes = load.records as f64 * f64::from(load.record_bytes);
+        let cores = used.cores() - second.since(&first).cores();
+        figures.add(Measure::Speed, bytes / used.seconds / 1e6);
+        figures.add(Measure::Cpu, cores * used.seconds / bytes * 1e9);
+    }
+    match live {
+        Some(live) => live.finish().await.map(drop),
+        None => Ok(()),
+    }
 }
 
 /// Puts every partition on the first `count` brokers, led by 1 or 2, and waits until it is so.
@@ -167,10 +189,6 @@ async fn replicate(cluster: &Cluster, topic: &str, count: usize) -> Result<()> {
         Ok(())
     })
     .await?;
-    if count < 3 {
-        // Kafka deletes the dropped replicas a little later.
-        sleep(Duration::from_millis(500)).await;
-    }
     Ok(())
 }
 

@@ -1,16 +1,20 @@
 //! The franz-go clients of `clients/go/bench`: what they can be asked to do, and their process.
 
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ottla_e2e::Cluster;
 use ottla_e2e::process::command;
 use ottla_e2e::programs::setup;
+use ottla_e2e::{Cluster, PATIENCE};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::time::sleep;
+
+use crate::results::percentile;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -113,12 +117,21 @@ pub struct Tally {
     delays: Vec<f64>,
 }
 
-impl Tally {
-    pub fn p99(mut self) -> Result<f64> {
-        self.delays.sort_by(f64::total_cmp);
-        let p99 = self.delays.get(self.delays.len() * 99 / 100);
-        p99.copied().context("no record of the probe arrived")
+/// The p99 in milliseconds of the probe's records since the last look, if there is a probe.
+pub async fn p99(probe: &mut Option<Clients>) -> Result<Option<f64>> {
+    let Some(probe) = probe else {
+        return Ok(None);
+    };
+    let started = Instant::now();
+    let mut delays = probe.tally().await?.delays;
+    // If nothing arrived, the records that are late tell how late.
+    while delays.is_empty() && started.elapsed() < PATIENCE {
+        sleep(Duration::from_millis(10)).await;
+        delays = probe.tally().await?.delays;
     }
+    Ok(Some(
+        percentile(delays, 99).context("no record of the probe arrived")?,
+    ))
 }
 
 /// A set of records: their number, a checksum of all, and one of the first 10,000.

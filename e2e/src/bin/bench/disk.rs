@@ -1,6 +1,7 @@
 //! The disk under the brokers: its own speed, its counters and its cache.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::thread;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result};
 use ottla_e2e::Cluster;
 use rustix::fs::{Advice, OFlags, fadvise, fcntl_setfl, major, minor, syncfs};
 
-pub const BLOCK: usize = 4096;
+const BLOCK: usize = 4096;
 const RING_BYTES: usize = 16 << 20;
 
 /// A file whose blocks exist already, and are written over and over with direct I/O and a sync:
@@ -38,31 +39,82 @@ impl Ring {
         if self.position + length > RING_BYTES {
             self.position = 0;
         }
-        let aligned = &self.memory[self.memory.as_ptr().align_offset(BLOCK)..];
-        self.file
-            .write_all_at(&aligned[..length], self.position as u64)?;
+        write_direct(&self.file, &self.memory, length, self.position)?;
         self.position += length;
-        Ok(self.file.sync_data()?)
+        Ok(())
     }
 
-    /// How many writes of `bytes` it makes a second.
-    pub fn rate(&mut self, bytes: usize, time: Duration) -> Result<f64> {
-        let (started, mut writes) = (Instant::now(), 0.0);
-        while started.elapsed() < time {
-            self.write(bytes)?;
-            writes += 1.0;
+    /// The milliseconds that one-block writes take, 2 ms apart.
+    pub fn delays(&mut self, time: Duration) -> Result<Vec<f64>> {
+        let (started, mut delays) = (Instant::now(), Vec::new());
+        while delays.is_empty() || started.elapsed() < time {
+            let began = Instant::now();
+            self.write(BLOCK)?;
+            delays.push(began.elapsed().as_secs_f64() * 1e3);
+            thread::sleep(Duration::from_millis(2));
         }
-        Ok(writes / started.elapsed().as_secs_f64())
+        Ok(delays)
     }
 }
 
-/// The bytes a second that three writers together get onto the disk, in large synced writes.
+/// `memory` must be a block longer than `length`.
+fn write_direct(file: &File, memory: &[u8], length: usize, position: usize) -> Result<()> {
+    let aligned = &memory[memory.as_ptr().align_offset(BLOCK)..];
+    file.write_all_at(&aligned[..length], position as u64)?;
+    Ok(file.sync_data()?)
+}
+
+/// The bytes a second that three writers get onto the disk, each appending to one file in large
+/// synced writes.
 pub fn speed(dir: &Path, time: Duration) -> Result<f64> {
     const WRITE: usize = 4 << 20;
-    let rings = [Ring::new(dir)?, Ring::new(dir)?, Ring::new(dir)?];
-    let writers = rings.map(|mut ring| thread::spawn(move || ring.rate(WRITE, time)));
-    let rates = writers.map(|writer| writer.join().expect("a writer does not panic"));
-    Ok(rates.into_iter().sum::<Result<f64>>()? * WRITE as f64)
+    three_writers(time, || {
+        let (file, memory) = (tempfile::tempfile_in(dir)?, vec![1; WRITE + BLOCK]);
+        fcntl_setfl(&file, OFlags::DIRECT)?;
+        Ok(move |round| write_direct(&file, &memory, WRITE, round * WRITE).map(|()| WRITE))
+    })
+}
+
+/// The same if each spreads 32 MiB over `files` files, and then syncs the file system.
+pub fn spread_speed(dir: &Path, files: usize, time: Duration) -> Result<f64> {
+    three_writers(time, || {
+        let (folder, piece) = (tempfile::tempdir_in(dir)?, vec![1; (32 << 20) / files]);
+        Ok(move |_| {
+            for number in 0..files {
+                let path = folder.path().join(number.to_string());
+                File::options()
+                    .create(true)
+                    .append(true)
+                    .open(path)?
+                    .write_all(&piece)?;
+            }
+            syncfs(File::open(folder.path())?)?;
+            Ok(piece.len() * files)
+        })
+    })
+}
+
+/// A writer is given its round's number, and returns the bytes written. The first is not timed.
+fn three_writers<W>(time: Duration, new: impl Fn() -> Result<W> + Sync) -> Result<f64>
+where
+    W: Fn(usize) -> Result<usize>,
+{
+    let speed = || {
+        let write = new()?;
+        write(0)?;
+        let (started, mut bytes) = (Instant::now(), 0);
+        for round in (1..).take_while(|round| *round == 1 || started.elapsed() < time) {
+            bytes += write(round)?;
+        }
+        Ok(bytes as f64 / started.elapsed().as_secs_f64())
+    };
+    thread::scope(|scope| {
+        let writers = [(); 3].map(|()| scope.spawn(speed));
+        writers
+            .into_iter()
+            .map(|it| it.join().expect("a writer does not panic"))
+            .sum()
+    })
 }
 
 /// All bytes that anyone has written to the device that holds `dir`.

@@ -25,7 +25,13 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn cpu_seconds_a_gigabyte(self, dir: &Path, time: Duration) -> Result<f64> {
+    /// Returns its CPU-seconds a gigabyte, and the result of what ran `meanwhile`.
+    pub fn run<T>(
+        self,
+        dir: &Path,
+        time: Duration,
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<(f64, T)> {
         let (producer, from_producer) = connection()?;
         let (to_consumer, consumer) = connection()?;
         let (to_first, first) = connection()?;
@@ -43,11 +49,13 @@ impl Relay {
                 thread::spawn(move || self.replicate(source, followers, sink, store))
             });
         let threads = Vec::from_iter(threads);
-        let bytes = self.drive(producer, consumer, time)?;
+        let clients = thread::spawn(move || self.drive(producer, consumer, time));
+        let result = meanwhile();
+        let bytes = clients.join().expect("the clients do not panic")?;
         let used = threads
             .into_iter()
             .map(|it| it.join().expect("a replica does not panic"));
-        Ok(used.sum::<Result<f64>>()? / bytes * 1e9)
+        Ok((used.sum::<Result<f64>>()? / bytes * 1e9, result?))
     }
 
     fn store(self, dir: &Path) -> Result<Store> {

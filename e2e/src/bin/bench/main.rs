@@ -53,7 +53,7 @@ struct Args {
     #[arg(long, default_value = "2.5", value_parser = parse_seconds)]
     seconds: Duration,
     /// Seconds that Kafka first runs loads unmeasured, for its JVM to warm up.
-    #[arg(long, default_value = "120", value_parser = parse_seconds)]
+    #[arg(long, default_value = "100", value_parser = parse_seconds)]
     warm_up: Duration,
     /// A broker setting for both sides.
     #[arg(long, value_name = "NAME=VALUE")]
@@ -94,7 +94,7 @@ async fn main() -> Result<()> {
             side,
             stage: None,
         };
-        for row in ROWS.iter().filter(|row| bench_runs(&args, side, row)) {
+        for row in ROWS.iter().filter(|row| is_chosen(&args, side, row)) {
             let mut figures = Figures::default();
             let outcome = bench.run(row, &mut figures).await;
             let at = started.elapsed().as_secs();
@@ -116,7 +116,7 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-fn bench_runs(args: &Args, side: Product, row: &Row) -> bool {
+fn is_chosen(args: &Args, side: Product, row: &Row) -> bool {
     let chosen = args.loads.is_empty() || args.loads.iter().any(|name| name == row.name);
     chosen && (side == Product::Ottla || !matches!(row.venue, Venue::Lone { .. }))
 }
@@ -132,11 +132,12 @@ struct Bench<'a> {
 
 impl Bench<'_> {
     async fn run(&mut self, row: &Row, figures: &mut Figures) -> Result<()> {
-        let mut stage = match self.stage.take().filter(|stage| stage.venue == row.venue) {
+        let venue = row.venue.for_side(self.side);
+        let mut stage = match self.stage.take().filter(|stage| stage.venue == venue) {
             Some(stage) => stage,
-            None => Stage::open(self.side, row.venue, &self.ottla, self.args).await?,
+            None => Stage::open(self.side, venue, &self.ottla, self.args).await?,
         };
-        let limit = GRACE + self.args.seconds * self.args.runs * 8;
+        let limit = GRACE + self.args.seconds * self.args.runs * 12;
         let outcome = timeout(limit, measure(&mut stage, row, self.args, figures)).await;
         // A broker that has died explains a failure better than its clients do.
         stage.cluster.check_running()?;

@@ -71,7 +71,8 @@ fn cells(row: &Row, sides: &Sides, measure: &Measure) -> String {
 /// What, other than the brokers, held Ottla's peak down.
 fn limit(sides: &Sides) -> Option<String> {
     let ours = |measure| sides.ottla.median(&measure);
-    let disk = ours(Measure::Replicated)? / ours(Measure::DiskSpeed)?;
+    let speed = ours(Measure::SpreadDiskSpeed).or(ours(Measure::DiskSpeed))?;
+    let disk = ours(Measure::Replicated)? / speed;
     let clients = ours(Measure::ClientCores)? / available_parallelism().ok()?.get() as f64;
     let shares = [
         (disk, "of the disk's speed"),

@@ -20,6 +20,7 @@ pub enum Measure {
     P99Before,
     P99,
     P99Growth,
+    SyncP99,
     Memory,
     Written,
     DeviceWritten,
@@ -30,7 +31,9 @@ pub enum Measure {
     Floor,
     SyncedFloor,
     Replicated,
+    DeviceSpeed,
     DiskSpeed,
+    SpreadDiskSpeed,
     BrokerCores,
     ClientCores,
     SyncTime,
@@ -60,7 +63,10 @@ impl fmt::Display for Measure {
             Self::Floor => "A bare relay's CPU-s/GB",
             Self::SyncedFloor => "The same, syncing each request",
             Self::Replicated => "MB/s, all replicas",
+            Self::DeviceSpeed => "MB/s that reached the disk",
             Self::DiskSpeed => "The disk's own MB/s",
+            Self::SpreadDiskSpeed => "The disk's own MB/s, over as many files",
+            Self::SyncP99 => "p99 of a bare sync beside such writes, ms",
             Self::BrokerCores => "Cores, brokers",
             Self::ClientCores => "Cores, clients",
             Self::SyncTime => "One sync, ms",
@@ -131,6 +137,12 @@ impl fmt::Display for Figures {
         let mut measures = self.0.iter();
         measures.try_for_each(|(measure, values)| writeln!(f, "  {measure}: {values:.2?}"))
     }
+}
+
+/// The value that `percent` of them are below.
+pub fn percentile(mut values: Vec<f64>, percent: usize) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() * percent / 100).copied()
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! Everything that is measured.
 
+use ottla_e2e::Product;
+
 use crate::clients::{Action, Load, Readers, Spread};
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +32,8 @@ pub enum Venue {
     Secure,
     /// Each broker has a disk whose flush takes 2 ms.
     SlowDisk,
+    /// A plain one whose cleaner looks for work often. Ottla's needs a new start for that.
+    Cleaning,
     /// Three brokers that have not been started.
     Blank,
     /// One broker of Ottla.
@@ -149,6 +153,7 @@ const fn peak(record_bytes: u32, partitions: i32) -> Load {
         record_bytes,
         partitions,
         rate: 0,
+        linger: 50,
         batch_size: 1_000_000,
         spread: Spread::RoundRobin,
         readers: Readers::Afterwards,
@@ -196,7 +201,7 @@ pub const ROWS: &[Row] = &[
     row("rebalance", Section::Features, Trial::Rebalance),
     row("cold-read", Section::Chores, Trial::ColdRead),
     row("refill", Section::Chores, Trial::Refill),
-    row("compaction", Section::Chores, Trial::Compaction),
+    row("compaction", Section::Chores, Trial::Compaction).on(Venue::Cleaning),
     steady("peak-100b-12", Section::Peak, peak(100, 12)),
     steady("peak-1kb-12", Section::Peak, peak(1_000, 12)),
     steady("peak-100b-1000", Section::Peak, peak(100, 1_000)),
@@ -211,6 +216,14 @@ pub const ROWS: &[Row] = &[
 ];
 
 impl Venue {
+    /// Kafka stays on its warm cluster where it can.
+    pub fn for_side(self, side: Product) -> Self {
+        match (self, side) {
+            (Self::Cleaning, Product::Kafka) => Self::Plain,
+            _ => self,
+        }
+    }
+
     /// The loads that warm Kafka up here, and the share of `--warm-up` that they get.
     pub fn warm_up(self) -> (&'static [Load], f64) {
         const ZSTD: Load = compressed("zstd");
@@ -231,7 +244,7 @@ impl Venue {
             ),
             Self::Secure => (&[STREAM], 0.35),
             Self::SlowDisk => (&[STREAM], 0.1),
-            Self::Blank | Self::Lone { .. } => (&[], 0.0),
+            Self::Cleaning | Self::Blank | Self::Lone { .. } => (&[], 0.0),
         }
     }
 }

@@ -20,6 +20,8 @@ const DELETE_DELAY_MS: u32 = 200;
 /// How often the cleaner looks for work while compaction is timed.
 pub const CLEANER_BACKOFF_MS: u32 = 50;
 
+const TOPIC: &str = "bench-";
+
 pub struct Stage {
     pub side: Product,
     pub venue: Venue,
@@ -43,10 +45,15 @@ impl Stage {
             .program(ottla.to_owned());
         plan = plan.set("group.initial.rebalance.delay.ms", 0);
         plan = match side {
-            // Kafka's can be changed while it runs, so only Ottla pays for this in other rows.
-            Product::Ottla => plan.set("log.cleaner.backoff.ms", CLEANER_BACKOFF_MS),
+            Product::Ottla => plan
+                // A move stands in for the refill of a lost replica, which has no throttle.
+                .set("leader.replication.throttled.rate", i64::MAX)
+                .set("follower.replication.throttled.rate", i64::MAX),
             Product::Kafka => plan.set("log.segment.delete.delay.ms", DELETE_DELAY_MS),
         };
+        if venue == Venue::Cleaning {
+            plan = plan.set("log.cleaner.backoff.ms", CLEANER_BACKOFF_MS);
+        }
         for setting in &args.set {
             let (name, value) = setting.split_once('=').context("--set takes NAME=VALUE")?;
             plan = plan.set(name, value);
@@ -78,7 +85,7 @@ impl Stage {
                     .spawn_with(1, &[("--threads", &threads.to_string())])?;
                 self.cluster.wait_ready().await?;
             }
-            Venue::Plain | Venue::SlowDisk => self.cluster.start().await?,
+            Venue::Plain | Venue::Cleaning | Venue::SlowDisk => self.cluster.start().await?,
             Venue::Secure => {
                 self.cluster.start().await?;
                 self.cluster.add_user().await?;
@@ -103,7 +110,7 @@ impl Stage {
     /// Creates a topic, which the next [`Stage::clear`] deletes.
     pub async fn topic(&mut self, partitions: i32, config: &[(&str, &str)]) -> Result<String> {
         self.topics_made += 1;
-        let name = format!("bench-{}", self.topics_made);
+        let name = format!("{TOPIC}{}", self.topics_made);
         self.topics.push(name.clone());
         self.cluster.create_topic(&name, partitions, config).await?;
         Ok(name)
@@ -119,15 +126,13 @@ impl Stage {
     pub async fn clear(&mut self) -> Result<()> {
         for name in std::mem::take(&mut self.topics) {
             self.cluster.client().delete_topic(&name).await?;
-            if self.side == Product::Kafka {
-                eventually("the topic's files to go", async || self.lacks(&name)).await?;
-            }
         }
+        self.await_deletions().await?;
         self.settle().await
     }
 
     /// Waits until nothing is left to write, and briefly for the brokers to fall idle.
-    pub async fn settle(&self) -> Result<()> {
+    async fn settle(&self) -> Result<()> {
         const IDLE_CORES: f64 = 0.2;
         const LOOKS: u32 = 15;
         disk::sync(&self.cluster)?;
@@ -141,16 +146,23 @@ impl Stage {
         disk::sync(&self.cluster)
     }
 
-    /// Kafka names a partition's folder for its topic, also while it waits to be deleted.
-    fn lacks(&self, topic: &str) -> Result<()> {
-        let prefix = format!("{topic}-");
+    /// Waits until Kafka has the folders of no other topics than these, and none set aside.
+    pub async fn await_deletions(&self) -> Result<()> {
+        match self.side {
+            Product::Kafka => {
+                eventually("deleted logs to go", async || self.has_no_remains()).await
+            }
+            Product::Ottla => Ok(()),
+        }
+    }
+
+    fn has_no_remains(&self) -> Result<()> {
         for id in self.cluster.ids() {
             for entry in fs::read_dir(self.cluster.node(id).data_dir())? {
-                let name = entry?.file_name();
-                ensure!(
-                    !name.to_string_lossy().starts_with(&prefix),
-                    "{name:?} is there"
-                );
+                let name = entry?.file_name().to_string_lossy().into_owned();
+                let (topic, _) = name.rsplit_once('-').unwrap_or_default();
+                let is_live = self.topics.iter().any(|live| live == topic);
+                ensure!(is_live || !name.starts_with(TOPIC), "{name} is there");
             }
         }
         Ok(())

@@ -9,15 +9,16 @@ use ottla_e2e::programs::{SHORT_LIVED_JVM, java};
 use tokio::time::sleep;
 
 use crate::Args;
-use crate::clients::{Action, Clients, Load, Tally};
-use crate::disk::{self, BLOCK, Ring};
+use crate::clients::{Action, Clients, Load, Tally, p99};
+use crate::disk::{self, Ring};
 use crate::floor::Relay;
 use crate::meter::{self, Meter, Used};
-use crate::results::{Figures, Measure};
+use crate::results::{Figures, Measure, percentile};
 use crate::rows::{Row, Section, Venue};
 use crate::stage::Stage;
 
 const REPLICAS: f64 = 3.0;
+const MANY_PARTITIONS: i32 = 1_000;
 
 /// One window of a load.
 struct Window {
@@ -35,8 +36,15 @@ pub async fn run(
     figures: &mut Figures,
 ) -> Result<()> {
     let (section, short) = (row.section, args.seconds / 5);
-    let length = args.seconds * if section == Section::Main { 2 } else { 1 };
-    gauge_disk(stage, section, args, figures)?;
+    let length = match section {
+        Section::Main => args.seconds * 2,
+        // Long enough to include the brokers' checkpoints.
+        Section::Peak if load.partitions >= MANY_PARTITIONS => args.seconds * 3,
+        _ => args.seconds,
+    };
+    if stage.side == Product::Ottla {
+        gauge_disk(stage, section, load, args, figures)?;
+    }
     let mut probe = None;
     if load.action == Action::Stream && load.rate > 0 {
         probe = Some(stage.begin(Load::PROBE).await?);
@@ -47,12 +55,10 @@ pub async fn run(
 
     for _ in 0..args.runs {
         meter::take_peak_mib(&stage.cluster)?;
-        if let Some(probe) = &mut probe {
-            probe.tally().await?;
-        }
+        p99(&mut probe).await?;
         let window = Window::watch(stage, &mut clients, length).await?;
-        if let Some(probe) = &mut probe {
-            figures.add(Measure::P99, probe.tally().await?.p99()?);
+        if let Some(p99) = p99(&mut probe).await? {
+            figures.add(Measure::P99, p99);
         }
         window.record(row, load, figures);
         if matches!(section, Section::Main | Section::Peak) {
@@ -112,7 +118,9 @@ impl Window {
                 }
             }
             Section::Peak => {
+                figures.add(Measure::Batches, self.tally.batches / seconds);
                 figures.add(Measure::Replicated, bytes * REPLICAS / seconds / 1e6);
+                figures.add(Measure::DeviceSpeed, self.device_bytes / seconds / 1e6);
                 self.record_cores(figures);
             }
             Section::Threads => {
@@ -134,19 +142,29 @@ impl Window {
 }
 
 /// Measures the disk itself, for the rows in which it may be the limit.
-fn gauge_disk(stage: &Stage, section: Section, args: &Args, figures: &mut Figures) -> Result<()> {
-    let (dir, time) = (stage.cluster.node(1).data_dir(), args.seconds / 5);
+fn gauge_disk(
+    stage: &Stage,
+    section: Section,
+    load: Load,
+    args: &Args,
+    figures: &mut Figures,
+) -> Result<()> {
+    let (dir, time) = (stage.cluster.dir(), args.seconds / 5);
     for _ in 0..args.runs {
-        if section == Section::Peak && stage.side == Product::Ottla {
-            figures.add(Measure::DiskSpeed, disk::speed(dir, time)? / 1e6);
-        } else if stage.venue == Venue::SlowDisk {
+        if stage.venue == Venue::SlowDisk {
+            let delays = Ring::new(stage.cluster.node(1).data_dir())?.delays(time / 5)?;
             figures.add(
                 Measure::SyncTime,
-                1e3 / Ring::new(dir)?.rate(BLOCK, time / 10)?,
+                percentile(delays, 50).context("no sync")?,
             );
+        } else if section == Section::Peak && load.partitions >= MANY_PARTITIONS {
+            let speed = disk::spread_speed(dir, load.partitions as usize, time)?;
+            figures.add(Measure::SpreadDiskSpeed, speed / 1e6);
+        } else if section == Section::Peak {
+            figures.add(Measure::DiskSpeed, disk::speed(dir, time)? / 1e6);
         }
     }
-    Ok(())
+    disk::sync(&stage.cluster)
 }
 
 async fn count_calls(stage: &Stage, args: &Args, figures: &mut Figures) -> Result<()> {
@@ -163,16 +181,22 @@ fn find_floor(stage: &Stage, load: Load, args: &Args, figures: &mut Figures) -> 
     let rate = figures.median(&Measure::Requests).context("no requests")?;
     let records = figures.median(&Measure::Rate).context("no records")?;
     let request_bytes = (records * f64::from(load.record_bytes) / rate) as usize;
-    for (measure, synced) in [(Measure::Floor, false), (Measure::SyncedFloor, true)] {
-        let relay = Relay {
-            request_bytes,
-            rate,
-            synced,
-        };
-        for _ in 0..args.runs {
-            let cost = relay.cpu_seconds_a_gigabyte(stage.cluster.dir(), args.seconds / 8)?;
-            figures.add(measure.clone(), cost);
-        }
+    let (dir, time) = (stage.cluster.dir(), args.seconds / 3);
+    let relay = Relay {
+        request_bytes,
+        rate,
+        synced: false,
+    };
+    let synced = Relay {
+        synced: true,
+        ..relay
+    };
+    let mut ring = Ring::new(dir)?;
+    for _ in 0..args.runs {
+        figures.add(Measure::Floor, relay.run(dir, time / 3, || Ok(()))?.0);
+        let (cost, delays) = synced.run(dir, time, || ring.delays(time))?;
+        figures.add(Measure::SyncedFloor, cost);
+        figures.add(Measure::SyncP99, percentile(delays, 99).context("no sync")?);
     }
     Ok(())
 }
