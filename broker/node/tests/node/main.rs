@@ -1,5 +1,6 @@
 //! Three nodes on virtual time, with the test as their controller, network and clients.
 
+mod backups;
 mod client;
 mod cluster;
 mod connections;

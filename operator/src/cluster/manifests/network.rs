@@ -56,9 +56,9 @@ impl Builder<'_> {
         let ours = json!({"matchLabels": {CLUSTER_LABEL: self.names.cluster}});
         let operator = json!({"matchLabels": {"app.kubernetes.io/name": OPERATOR}});
         let port = |port: u16| json!({"protocol": "TCP", "port": port});
-        let open: Vec<_> = ledger
-            .ports()
-            .into_iter()
+        // A client that wrote, or joined its group, would spoil a restore.
+        let listeners = ledger.ports().into_iter().filter(|_| !ledger.owes_restore);
+        let open: Vec<_> = listeners
             .chain([HTTP_PORT, SIDECAR_PORT])
             .map(port)
             .collect();
