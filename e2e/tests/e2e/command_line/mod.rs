@@ -215,6 +215,24 @@ async fn status_says_what_is_wrong_and_exits_with_3() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_format_is_finalized_only_with_consent_and_only_if_every_node_reads_it() -> Result<()> {
+    let cluster = Cluster::ottla(1).start().await?;
+    let expected = json!({"format": 1, "available": 1, "nodes": [{"node": 1, "readsUpTo": 1}]});
+    assert_eq!(ask(&cluster, "format").await?, expected);
+    let refusals = [
+        ("2", 2, "add --yes"),
+        ("2 --yes", 1, "the release on node 1 reads up to 1"),
+        ("0 --yes", 1, "no level can be lowered"),
+    ];
+    for (words, code, cause) in refusals {
+        let mut finalize = ottla(&cluster, &format!("format finalize {words}"))?;
+        refused(&mut finalize, code, cause).await?;
+    }
+    assert_eq!(ask(&cluster, "format finalize 1 --yes").await?, expected);
+    Ok(())
+}
+
+#[tokio::test]
 async fn replicas_move_on_request_and_not_in_a_dry_run() -> Result<()> {
     let cluster = Cluster::ottla(3).start().await?;
     ask(
