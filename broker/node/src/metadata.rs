@@ -95,7 +95,7 @@ impl Node {
         if !self.replicas.is_registered() {
             return;
         }
-        self.replicas.begin_metadata(index);
+        self.replicas.begin_metadata(index, &self.image);
         let everything = scopes.contains(&Scope::Settings);
         if everything {
             self.refresh_everything();
@@ -108,7 +108,7 @@ impl Node {
             }
         }
         if everything || scopes.iter().any(|scope| matches!(scope, Scope::Broker(_))) {
-            self.replicas.update_brokers(&self.image);
+            self.replicas.review_isrs();
             self.review_trims(None);
             let me = self.image.broker(self.config.id);
             self.is_serving |= me.is_some_and(|me| !me.fenced || !me.roles.broker);

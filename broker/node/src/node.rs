@@ -27,8 +27,8 @@ pub const PEER_LISTENER: &str = "peer";
 const TICK: Duration = Duration::from_secs(1);
 const SIZE_REPORT_INTERVAL: Duration = Duration::from_secs(30);
 /// Once a sync has taken this long the node stops vouching for itself, so a hung disk gets it
-/// fenced as a hung process would.
-const HUNG_DISK: Duration = Duration::from_secs(1);
+/// fenced as a hung process would. This adds to the session timeout, so it is short.
+const HUNG_DISK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {

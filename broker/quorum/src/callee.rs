@@ -40,7 +40,11 @@ impl Callee {
         if request.generation < generation {
             return Ok(Answer::Rebuilt(generation));
         }
-        Ok(match request.call.ok_or("a call of an unknown kind")? {
+        let call = request.call.ok_or("a call of an unknown kind")?;
+        if let Call::PreVote(request) = &call {
+            self.0.handle_candidate(from, &request.clone().into());
+        }
+        Ok(match call {
             Call::Append(append) => self.append(append).await?,
             // openraft's own lease stays off for a whole term once we have ended it.
             Call::PreVote(_) if self.0.leader_is_alive() => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::errors::Fatal;
-use openraft::raft::TransferLeaderRequest;
+use openraft::raft::{TransferLeaderRequest, VoteRequest};
 use openraft::{Instant as _, TokioInstant};
 use ottla_wire::NodeId;
 use tokio::time::{Instant, sleep};
@@ -33,6 +33,14 @@ impl Replica {
         {
             self.refused_at.send_replace(Some(TokioInstant::now()));
             self.hurry.notify_one();
+        }
+    }
+
+    /// A leader that campaigns for a later term has restarted, maybe too quickly for any
+    /// connection to be refused.
+    pub fn handle_candidate(&self, candidate: Member, request: &VoteRequest<Types>) {
+        if request.vote.leader_id.term > self.read(|metrics| metrics.current_term) {
+            self.handle_refused(candidate.node);
         }
     }
 

@@ -27,14 +27,15 @@ impl Replicas {
     }
 
     /// Call it before assigning anything from the metadata up to `seen`.
-    pub fn begin_metadata(&mut self, seen: MetadataIndex) {
+    pub fn begin_metadata(&mut self, seen: MetadataIndex, image: &Image) {
         self.shared.seen = seen;
+        // A follower that was fenced still looks caught up, and must not be asked back at once.
+        let active = image.brokers().filter(|broker| broker.is_active());
+        self.shared.active = active.map(|broker| (broker.id, broker.epoch)).collect();
     }
 
     /// Some broker has come or gone, which can let a follower that was caught up already join.
-    pub fn update_brokers(&mut self, image: &Image) {
-        let active = image.brokers().filter(|broker| broker.is_active());
-        self.shared.active = active.map(|broker| (broker.id, broker.epoch)).collect();
+    pub fn review_isrs(&mut self) {
         for replica in self.table.values_mut() {
             if let Role::Leader(leader) = &mut replica.role {
                 leader.review_isr(&mut self.shared);

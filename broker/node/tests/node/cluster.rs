@@ -165,12 +165,16 @@ impl Cluster {
     }
 
     pub fn commit(&mut self, record: Record) {
-        self.image.apply(&record);
+        self.commit_together(&[record]);
+    }
+
+    pub fn commit_together(&mut self, records: &[Record]) {
+        records.iter().for_each(|record| self.image.apply(record));
         self.index.0 += 1;
         for member in self.members.values_mut() {
             member
                 .inbox
-                .push_back(ToNode::Records(self.index, [record.clone()].into()));
+                .push_back(ToNode::Records(self.index, records.into()));
         }
         self.run();
     }

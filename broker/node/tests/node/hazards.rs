@@ -237,3 +237,21 @@ fn a_replica_that_began_after_a_batch_was_deleted_still_recognises_its_retry() {
     cluster.elect(3, &[1, 2, 3]);
     (0..3).for_each(|sequence| send(&mut cluster, 3, sequence));
 }
+
+#[test]
+fn a_follower_that_is_fenced_while_caught_up_is_not_asked_back_and_holds_up_no_write() {
+    let mut cluster = Cluster::new();
+    cluster.commit_value(1, "a");
+    let mut broker = cluster.image.broker(NodeId(3)).unwrap().clone();
+    let mut state = cluster.image.partition(cluster.partition).unwrap().clone();
+    broker.fenced = true;
+    state.isr.retain(|node| *node != broker.id);
+    state.partition_epoch.0 += 1;
+    cluster.hold(3, 1);
+    cluster.commit_together(&[
+        Record::Broker(Box::new(broker)),
+        Record::Partition(cluster.partition, state),
+    ]);
+    assert_eq!(cluster.proposed_isr(1), None);
+    cluster.commit_value(1, "b");
+}

@@ -353,7 +353,7 @@ fn a_node_whose_disk_hangs_stops_vouching_for_itself() {
     let mut cluster = Cluster::new();
     cluster.member(1).disk_hangs = true;
     cluster.write(1, -1, "a");
-    cluster.pass(1100);
+    cluster.pass(200);
     let before = cluster.member(1).progress_reports;
     cluster.tell(1, ToNode::Probe);
     assert_eq!(cluster.member(1).progress_reports, before);

@@ -50,6 +50,27 @@ async fn a_refused_connection_to_the_leader_ends_its_lease_and_another_is_electe
 }
 
 #[tokio::test]
+async fn a_leader_that_restarts_unnoticed_ends_its_own_lease_by_campaigning() {
+    let mut cluster = Cluster::found(3).await;
+    cluster.commit(b"a").await;
+    let is_noticed = |cluster: &Cluster| {
+        let mut replicas = cluster.nodes.values().map(|it| it.quorum.callee().0);
+        replicas.any(|replica| replica.refused_at.borrow().is_some())
+    };
+    // On a stalled machine the lease may have run out before the leader is back.
+    let mut restarts = 0..10;
+    while !is_noticed(&cluster) {
+        assert!(restarts.next().is_some(), "the lease was always waited out");
+        let leader = cluster.leader().await;
+        cluster.cut_power(leader).await;
+        cluster.start(leader).await;
+        cluster.leader().await;
+    }
+    cluster.commit(b"b").await;
+    cluster.agree_on(b"ab").await;
+}
+
+#[tokio::test]
 async fn an_isolated_leader_withdraws_and_its_uncommitted_entries_vanish() {
     let mut cluster = Cluster::found(3).await;
     cluster.commit(b"a").await;
