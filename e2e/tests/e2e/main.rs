@@ -7,6 +7,7 @@ mod command_line;
 mod differential;
 mod faults;
 mod foreign_clients;
+mod golden;
 mod kafka_tools;
 mod kube;
 mod lifecycle;
