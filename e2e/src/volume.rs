@@ -51,6 +51,10 @@ impl Volume {
     /// Brings back what survived. No process may have a file open on it.
     pub async fn restore_power(&self) -> Result<()> {
         run(command("umount").arg(self.path())).await?;
+        // A mount namespace that was made meanwhile has a copy of the mount, which would keep the
+        // dead file system in place. Removing the folder ends every such copy.
+        fs::remove_dir(self.path())?;
+        fs::create_dir(self.path())?;
         self.mount().await
     }
 

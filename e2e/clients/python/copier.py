@@ -1,7 +1,9 @@
 """The `copy` and `follow` actions on librdkafka, as the README of the clients folder describes."""
 
 import itertools
+import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -29,6 +31,23 @@ def gather(consumer: Consumer, batch: list[Message]) -> None:
         batch.append(message)
 
 
+def crash() -> None:
+    emit("restarted", "after it waited too long to send its offsets")
+    os.execv(sys.executable, sys.orig_argv)
+
+
+def send_offsets(producer: Producer, consumer: Consumer) -> None:
+    """librdkafka waits for ever, whatever the timeout, once the group's coordinator has dropped out
+    of the metadata. So this ends the program, as an application's supervisor would."""
+    watchdog = threading.Timer(5, crash)
+    watchdog.start()
+    try:
+        offsets = consumer.position(consumer.assignment())
+        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+    finally:
+        watchdog.cancel()
+
+
 def transact(
     producer: Producer, consumer: Consumer, batch: list[Message], target: str, serial: int
 ) -> None:
@@ -40,8 +59,7 @@ def transact(
         number = int(message.value() or b"")
         value = f"{message.partition()} {number} {name}"
         producer.produce(target, value=value, partition=number % TARGET_PARTITIONS)
-    offsets = consumer.position(consumer.assignment())
-    producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+    send_offsets(producer, consumer)
     producer.flush()
     if serial % ABORT_EVERY:
         producer.commit_transaction()
@@ -71,7 +89,8 @@ def live(bootstrap: str, topic: str, group: str, target: str, serials: Iterator[
 
 
 def copy(bootstrap: str, topic: str, group: str, target: str) -> None:
-    serials = itertools.count(1)
+    # Names must differ from those of any earlier run of the program.
+    serials = itertools.count(round(time.monotonic() * 1000))
     while not input_ends(0):
         try:
             live(bootstrap, topic, group, target, serials)
@@ -80,7 +99,9 @@ def copy(bootstrap: str, topic: str, group: str, target: str) -> None:
 
 
 def follow(bootstrap: str, topic: str) -> None:
-    consumer = consumer_of(bootstrap, "follow", settings={"enable.partition.eof": True, **IMPATIENT})
+    consumer = consumer_of(
+        bootstrap, "follow", settings={"enable.partition.eof": True, **IMPATIENT}
+    )
     reached = dict.fromkeys(consumer.list_topics(topic).topics[topic].partitions, 0)
     consumer.assign([TopicPartition(topic, index, OFFSET_BEGINNING) for index in reached])
 

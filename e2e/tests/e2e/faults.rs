@@ -1,7 +1,8 @@
 //! Brokers die, stop and lose power under load, and no acknowledged record is harmed.
 
 use anyhow::{Result, ensure};
-use ottla_e2e::{Cluster, Driver, Load, Volume, eventually};
+use ottla_e2e::process::{command, run_with};
+use ottla_e2e::{Cluster, Driver, Load, PATIENCE, Volume, eventually, programs};
 use rustix::process::Signal;
 
 const TOPIC: &str = "numbers";
@@ -64,7 +65,14 @@ async fn a_broker_hands_over_what_it_leads_before_it_exits_on_sigterm() -> Resul
 #[tokio::test]
 async fn writes_go_on_without_a_frozen_broker_and_it_catches_up_when_it_thaws() -> Result<()> {
     let mut cluster = Cluster::under_test(3).start().await?;
-    let mut load = load_on(&cluster, Driver::Librdkafka).await?;
+    cluster.create_topic(TOPIC, 6, &[]).await?;
+    let bootstrap = cluster.bootstrap();
+    let mut command = Driver::Librdkafka
+        .command("load", &bootstrap, TOPIC)
+        .await?;
+    // By default the producer would wait a minute for the frozen broker's answer.
+    command.args(["1000", "socket.timeout.ms=3000"]);
+    let mut load = Load::spawn(&mut command, &cluster.dir().join("load.log")).await?;
     cluster.node_mut(2).signal(Signal::STOP)?;
     load.advance().await?;
     cluster.node_mut(2).signal(Signal::CONT)?;
@@ -131,4 +139,15 @@ async fn a_power_cut_on_all_three_disks_loses_no_acknowledged_record() -> Result
         cluster.start().await?;
     }
     finish(cluster, load).await
+}
+
+/// The soak is a program of its own, since it takes its whole process into a network namespace.
+#[tokio::test]
+async fn every_kind_of_fault_during_quorum_changes_harms_no_record_or_transaction() -> Result<()> {
+    let mut soak = command(env!("CARGO_BIN_EXE_faults"));
+    soak.env("OTTLA_BIN", programs::ottla()?);
+    let report = run_with(soak.args(["soak", "--minutes", "0"]), b"", 5 * PATIENCE).await?;
+    println!("{report}");
+    assert!(report.contains("Clean after"));
+    Ok(())
 }

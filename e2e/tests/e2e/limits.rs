@@ -1,10 +1,11 @@
 //! Heavy clients meet the stated limits, on a broker that would die if it took more than its cap.
 
-use std::fs;
+use std::io::ErrorKind;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use bytes::{Bytes, BytesMut};
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -14,12 +15,13 @@ use kafka_protocol::messages::{
     FetchRequest, FindCoordinatorRequest, OffsetCommitRequest, ProduceRequest,
 };
 use ottla_client::{Connection, text};
-use ottla_e2e::stored::batch;
-use ottla_e2e::{Cluster, eventually};
+use ottla_e2e::stored::{batch, end_offsets};
+use ottla_e2e::{Cluster, PATIENCE, Plan, Usage, Volume, eventually};
 use ottla_wire::{BatchBuilder, Compression, ErrorCode, ProducerId};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 const MIB: usize = 1 << 20;
 /// For all that the broker has allocated, touched or not, and its threads' stacks.
@@ -28,8 +30,11 @@ const TOPIC: &str = "heavy";
 const PARTITIONS: i32 = 100;
 
 async fn capped() -> Result<Cluster> {
-    let plan = Cluster::ottla(1).set("offsets.topic.num.partitions", 1);
-    let cluster = plan.start().await?;
+    capped_with(Cluster::ottla(1)).await
+}
+
+async fn capped_with(plan: Plan) -> Result<Cluster> {
+    let cluster = plan.set("offsets.topic.num.partitions", 1).start().await?;
     let cap = Rlimit {
         current: Some(CAP),
         maximum: Some(CAP),
@@ -46,15 +51,7 @@ async fn check_serving(cluster: &mut Cluster) -> Result<()> {
         .client()
         .produce(TOPIC, 1, batch(b"bystander").freeze())
         .await?;
-    let status = format!("/proc/{}/status", cluster.node(1).pid()?.as_raw_nonzero());
-    let status = fs::read_to_string(status)?;
-    println!(
-        "{}",
-        status
-            .lines()
-            .find(|line| line.starts_with("VmHWM"))
-            .context("no peak")?
-    );
+    println!("{:?}", Usage::of(cluster.node(1).pid()?)?);
     Ok(())
 }
 
@@ -85,6 +82,104 @@ fn one_record(mut builder: BatchBuilder, value: &[u8]) -> BytesMut {
     builder.finish()
 }
 
+const API_VERSIONS: &[u8] = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
+
+/// Sends `bytes` on a new connection, and gives that back unless it is closed in answer.
+async fn answered(cluster: &Cluster, bytes: &[u8]) -> Result<Option<TcpStream>> {
+    let mut stream = TcpStream::connect(cluster.node(1).address()).await?;
+    let exchange = async {
+        stream.write_all(bytes).await?;
+        stream.read_u32().await
+    };
+    match timeout(PATIENCE, exchange).await?.map_err(|it| it.kind()) {
+        Ok(_) => Ok(Some(stream)),
+        Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
+            Ok(None)
+        }
+        Err(other) => Err(std::io::Error::from(other).into()),
+    }
+}
+
+#[tokio::test]
+async fn requests_just_under_the_size_limit_are_served_and_a_larger_one_is_not_awaited()
+-> Result<()> {
+    let mut cluster = capped().await?;
+    let request = produce(&batch(&vec![7; MIB - 200]).freeze(), PARTITIONS);
+    let senders = (0..2).map(async |_| refusal(&mut cluster.connect(1).await?, &request).await);
+    assert_eq!(try_join_all(senders).await?, [None; 2]);
+    let too_large = (100 * MIB as u32 + 1).to_be_bytes();
+    assert!(answered(&cluster, &too_large).await?.is_none());
+    check_serving(&mut cluster).await
+}
+
+#[tokio::test]
+async fn a_connection_past_the_limit_is_closed_and_the_others_are_served() -> Result<()> {
+    const LIMIT: usize = 20;
+    for setting in ["max.connections", "max.connections.per.ip"] {
+        let mut cluster = capped_with(Cluster::ottla(1).set(setting, LIMIT)).await?;
+        let mut held = Vec::new();
+        // The broker may not have seen yet that the harness's own connections have closed.
+        eventually("the limit to be reached", async || {
+            while let Some(stream) = answered(&cluster, API_VERSIONS).await? {
+                held.push(stream);
+                assert!(held.len() <= LIMIT, "{setting} is exceeded");
+            }
+            ensure!(held.len() == LIMIT, "{} are open", held.len());
+            Ok(())
+        })
+        .await?;
+        drop(held);
+        eventually("room again", async || check_serving(&mut cluster).await).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn partitions_past_the_clusters_limit_are_refused() -> Result<()> {
+    let mut cluster = capped().await?;
+    for topic in 0..19 {
+        cluster
+            .create_topic(&topic.to_string(), 10_000, &[])
+            .await?;
+    }
+    cluster
+        .create_topic("last", 10_000 - PARTITIONS, &[])
+        .await?;
+    let error = cluster.create_topic("more", 1, &[]).await.unwrap_err();
+    assert!(format!("{error:#}").contains("200000"), "{error:#}");
+    check_serving(&mut cluster).await
+}
+
+#[tokio::test]
+async fn producers_that_outrun_the_disk_are_held_back_and_lose_nothing() -> Result<()> {
+    let volume = Volume::new().await?;
+    let plan = Cluster::ottla(1).data_dirs(vec![volume.path()]);
+    let mut cluster = capped_with(plan.set("broker.session.timeout.ms", 600_000)).await?;
+    let request = produce(&batch(&vec![7; 500_000]).freeze(), 1).with_acks(0);
+    let connections = try_join_all((0..8).map(|_| cluster.connect(1))).await?;
+    let hang = volume.hang().await?;
+    let floods = connections.into_iter().map(async |mut connection| {
+        // Together these are twice the cap, so the broker dies unless it stops reading.
+        for sent in 0..250 {
+            let send = timeout(Duration::from_secs(1), connection.send(12, &request));
+            if send.await.is_err() {
+                return Ok((sent, connection));
+            }
+        }
+        anyhow::bail!("a producer was never held back")
+    });
+    let floods = try_join_all(floods).await?;
+    drop(hang);
+    let sent: i64 = floods.iter().map(|(sent, _)| sent).sum();
+    eventually("all that was sent to be stored", async || {
+        let stored = end_offsets(&mut cluster.client(), TOPIC).await?[&0].0;
+        ensure!(stored >= sent, "{stored} of {sent} are");
+        Ok(())
+    })
+    .await?;
+    check_serving(&mut cluster).await
+}
+
 #[tokio::test]
 async fn ten_thousand_connections_that_stall_inside_a_request_leave_others_served() -> Result<()> {
     let files = getrlimit(Resource::Nofile).maximum;
@@ -96,15 +191,10 @@ async fn ten_thousand_connections_that_stall_inside_a_request_leave_others_serve
         },
     )?;
     let mut cluster = capped().await?;
-    let api_versions = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
     let mut streams = Vec::new();
     for announced in [60_000_u32, 50_000_000].into_iter().cycle().take(10_000) {
-        let mut stream = TcpStream::connect(cluster.node(1).address()).await?;
-        stream
-            .write_all(&[api_versions, &announced.to_be_bytes()[..], b"\0\0"].concat())
-            .await?;
-        stream.read_u32().await?;
-        streams.push(stream);
+        let stalled = [API_VERSIONS, &announced.to_be_bytes()[..], b"\0\0"].concat();
+        streams.push(answered(&cluster, &stalled).await?.expect("it is served"));
     }
     check_serving(&mut cluster).await
 }
@@ -145,7 +235,19 @@ async fn producers_that_together_send_more_than_the_cap_at_once_are_all_served()
     let mut cluster = capped().await?;
     let request = produce(&batch(&vec![7; 900_000]).freeze(), 20);
     let flood = (0..32).map(async |_| refusal(&mut cluster.connect(1).await?, &request).await);
-    assert_eq!(try_join_all(flood).await?, [None; 32]);
+    let bystander = async {
+        let mut client = cluster.client();
+        for _ in 0..10 {
+            client
+                .produce(TOPIC, 99, batch(b"meanwhile").freeze())
+                .await?;
+        }
+        Ok(())
+    };
+    assert_eq!(
+        try_join(try_join_all(flood), bystander).await?.0,
+        [None; 32]
+    );
     check_serving(&mut cluster).await
 }
 
@@ -204,7 +306,7 @@ async fn new_groups_past_the_limit_are_refused_and_old_ones_still_commit() -> Re
         connection
             .call_at(0, &FindCoordinatorRequest::default())
             .await?;
-        anyhow::ensure!(commit(&mut connection, 0).await?.is_none());
+        ensure!(commit(&mut connection, 0).await?.is_none());
         Ok(())
     })
     .await?;

@@ -97,7 +97,7 @@ impl Schedule {
         Round {
             faults: faults.collect(),
             quorum: changes_quorum.then(|| self.quorum(controller)),
-            length: self.up_to(if self.dealt % 7 == 0 { 13_000 } else { 5_000 }),
+            length: self.length(),
             recovers: wipes || self.rng.random_bool(0.5),
         }
     }
@@ -115,6 +115,15 @@ impl Schedule {
         Duration::from_millis(self.rng.random_range(0..=millis))
     }
 
+    /// Most faults outlast a broker's session, and some the kernel's patience with a connection.
+    fn length(&mut self) -> Duration {
+        match self.rng.random_range(0..10) {
+            0..3 => self.up_to(3_000),
+            3..9 => self.up_to(2_000) + Duration::from_secs(3),
+            _ => self.up_to(4_000) + Duration::from_secs(10),
+        }
+    }
+
     fn quorum(&mut self, controller: i32) -> Quorum {
         let grows = self.voters == 3 && self.rng.random_bool(0.5);
         self.voters = if grows { self.nodes as u32 } else { 3 };
@@ -124,7 +133,7 @@ impl Schedule {
         }
     }
 
-    /// Every node, with the controller first half of the time.
+    /// Every node, often with the controller first.
     fn shuffled(&mut self, controller: i32) -> Vec<i32> {
         let mut ids: Vec<_> = (1..=self.nodes).collect();
         ids.shuffle(&mut self.rng);
