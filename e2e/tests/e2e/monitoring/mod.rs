@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ottla_client::NewTopic;
 use ottla_e2e::process::{run, run_with};
-use ottla_e2e::{Cluster, PATIENCE, eventually, programs, stored};
+use ottla_e2e::{Cluster, PATIENCE, Sidecar, eventually, programs, stored};
 use ottla_wire::{BatchBuilder, Compression};
 
 use self::prometheus::{
@@ -17,7 +17,6 @@ use self::prometheus::{
 };
 use crate::command_line::ask;
 use crate::manual::page;
-use crate::storage::Sidecar;
 
 const RULE_TESTS: &str = "tests/e2e/monitoring/alerts.test.yaml";
 

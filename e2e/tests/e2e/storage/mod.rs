@@ -10,7 +10,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use ottla_e2e::Cluster;
-pub use ottla_e2e::Sidecar;
 
 use crate::command_line::{ottla, refused};
 

@@ -26,7 +26,7 @@ const SLACK_BYTES: u64 = 64 << 20;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Progress {
     lineage: i64,
-    /// It never falls, though a new leader's log may start earlier: expiry has taken what is before.
+    /// It never falls, though a new leader's log may start earlier: expiry takes what is before.
     start: i64,
     end: i64,
     /// Of the last batch.
