@@ -17,6 +17,8 @@ pub struct Context<'a> {
     pub now: Now,
     pub image: &'a Image,
     pub settings: &'a BrokerSettings,
+    /// The [`Caller::connection`] of the next one to be accepted.
+    pub next_connection: u64,
 }
 
 /// The node's name for a request that it has passed on.

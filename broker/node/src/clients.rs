@@ -112,6 +112,10 @@ impl Clients {
         ConnId(self.next_id)
     }
 
+    pub fn next_connection(&self) -> ConnId {
+        ConnId(self.next_id + 1)
+    }
+
     /// Forgets the connection. Its unanswered requests expire at once.
     pub fn disconnect(&mut self, id: ConnId) {
         let Some(connection) = self.connections.remove(&id) else {

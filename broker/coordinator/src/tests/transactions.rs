@@ -304,6 +304,48 @@ fn a_delayed_end_from_an_older_connection_leaves_the_next_transaction_alone() {
 }
 
 #[test]
+fn a_delayed_end_is_dropped_behind_a_delayed_addition_and_by_a_new_coordinator() {
+    for fails_over in [false, true] {
+        let mut world = World::new();
+        let client = Client::start(&mut world);
+        // The first of these is as old as the end, and opens the transaction.
+        for connection in [1, 2] {
+            world.connection = connection;
+            client.add(&mut world, &[0]);
+        }
+        if fails_over {
+            world.fail_over();
+        }
+        world.connection = 1;
+        world.send(3, &client.end_request(true));
+        assert_eq!(
+            (world.closed.len(), state(&mut world)),
+            (1, "Ongoing".to_owned())
+        );
+        world.connection = 3;
+        assert_eq!(client.end(&mut world, 3, false), Ok(client));
+    }
+}
+
+#[test]
+fn a_delayed_offset_commit_does_not_replace_a_later_one_in_the_older_flow() {
+    for fails_over in [false, true] {
+        let mut world = World::new();
+        let client = Client::start(&mut world);
+        world.connection = 2;
+        assert_eq!(client.commit_offset(&mut world, 9), None);
+        if fails_over {
+            world.fail_over();
+        }
+        world.connection = 1;
+        world.send(4, &client.offset_request(5));
+        world.connection = 3;
+        client.end(&mut world, 3, true).unwrap();
+        assert_eq!((world.closed.len(), committed(&mut world, 0)), (1, Ok(9)));
+    }
+}
+
+#[test]
 fn a_late_marker_leaves_the_next_transactions_offsets_alone() {
     let mut world = World::new();
     world.fail_over();
@@ -379,6 +421,7 @@ fn no_marker_goes_out_before_the_decision_is_committed_and_a_new_coordinator_sen
     let client = Client::start(&mut world);
     client.add(&mut world, &[0, 1]);
     world.fail_over();
+    world.connection += 1;
     world.hold(|holds| holds.commits = true);
     world.send(3, &client.end_request(true));
     world.compact();

@@ -154,6 +154,7 @@ impl World {
             now: self.now,
             image: &self.image,
             settings: &self.settings,
+            next_connection: self.connection + 1,
         };
         input(&mut self.nodes[node.0 as usize], &cx)
     }

@@ -271,7 +271,7 @@ impl Transactions {
             self.store(scope, id, next);
         }
         if let (Some(entry), Some(call)) = (self.ids.get_mut(id), call) {
-            entry.opened_on.get_or_insert(call.caller.connection);
+            entry.trusted_from = entry.trusted_from.max(call.caller.connection);
         }
         Ok(Outcome::new([None]))
     }

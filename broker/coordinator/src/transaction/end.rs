@@ -69,16 +69,15 @@ impl Transactions {
     ///
     /// In the older flow nothing in the request says which transaction it ends. A producer sends
     /// it again only after dropping the connection, so one that comes on a connection older than
-    /// the open transaction's is suspect. Closing that connection is harmless if it is alive after
-    /// all: the client connects anew and asks again.
+    /// one that it has added partitions on is suspect. So is one from before this coordinator took
+    /// over an open transaction. Closing that connection is harmless if it is alive after all: the
+    /// client connects anew and asks again.
     fn may_be_left_over(&self, id: &str, call: &Call, end: End) -> bool {
         let entry = self
             .ids
             .get(id)
             .filter(|entry| entry.state.producer == end.producer);
-        entry
-            .and_then(|entry| entry.opened_on)
-            .is_some_and(|on| call.caller.connection < on)
+        entry.is_some_and(|entry| call.caller.connection < entry.trusted_from)
     }
 }
 

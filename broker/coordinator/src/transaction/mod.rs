@@ -75,8 +75,8 @@ struct Entry {
     state: Transaction,
     /// The end of the record that holds `state`.
     written: Offset,
-    /// The connection on which the producer opened the transaction, where that is known.
-    opened_on: Option<u64>,
+    /// The producer may have given up on any connection before this one, in its present epoch.
+    trusted_from: u64,
     /// The markers that are not committed yet.
     markers_left: usize,
     parked: Vec<Ask>,
@@ -87,7 +87,7 @@ impl Entry {
         Self {
             state,
             written,
-            opened_on: None,
+            trusted_from: 0,
             markers_left: 0,
             parked: Vec::new(),
         }
@@ -121,7 +121,10 @@ impl Transactions {
 
     /// Takes up where the last coordinator left off.
     pub fn resume(&mut self, scope: &mut Scope<'_>) {
-        for (id, entry) in &self.ids {
+        for (id, entry) in &mut self.ids {
+            if entry.state.phase() == Phase::Ongoing {
+                entry.trusted_from = scope.cx.next_connection;
+            }
             schedule(scope, id, &entry.state);
             scope.reweigh(0, weight(id, &entry.state));
             if entry.state.phase().is_ending() {
@@ -163,8 +166,10 @@ impl Transactions {
         let entry = self.ids.entry(id.clone());
         let entry = entry.or_insert_with(|| Entry::new(Transaction::default(), written));
         if state.phase() != Phase::Ongoing || entry.state.phase() != Phase::Ongoing {
-            entry.opened_on = None;
             schedule(scope, &id, &state);
+        }
+        if state.producer != entry.state.producer {
+            entry.trusted_from = 0;
         }
         (entry.state, entry.written) = (state, written);
     }

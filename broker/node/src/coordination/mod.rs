@@ -83,6 +83,7 @@ impl Node {
             now: self.now,
             image: &self.image,
             settings: &self.settings,
+            next_connection: self.clients.next_connection().0,
         };
         (cx, &mut self.coordination)
     }

@@ -17,7 +17,7 @@ use crate::context::Call;
 use crate::group::{Group, Groups};
 use crate::message::{Enlist, code};
 use crate::runtime::{Response, Scope};
-use crate::{Context, Coordinators, Kind, partitions};
+use crate::{Context, Coordinators, Kind, Output, partitions};
 
 const FIRST_VERSION_FOR_CONSUMER_GROUPS: i16 = 9;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 10;
@@ -319,6 +319,14 @@ impl Coordinators {
         request: &TxnOffsetCommitRequest,
         error: Option<ErrorCode>,
     ) {
+        let producer = (ProducerId(request.producer_id.0), request.producer_epoch);
+        let connection = call.caller.connection;
+        if call.version() < FIRST_TXN_VERSION_THAT_ADDS
+            && let Ok((groups, _)) = self.shard_of_named_group(cx, &request.group_id)
+            && groups.offsets.may_be_left_over(producer, connection)
+        {
+            return self.runtime.output(Output::Close(call.caller.ticket));
+        }
         let mut accepted = Accepted::new(&request.group_id);
         let by_id = call.version() >= FIRST_TXN_VERSION_WITH_TOPIC_IDS;
         let response = TxnOffsetCommitResponse::default().with_topics(results!(
@@ -340,13 +348,11 @@ impl Coordinators {
             is_transactional: true,
             version: call.version(),
         };
-        let (producer, epoch) = (ProducerId(request.producer_id.0), request.producer_epoch);
         self.store_commits(cx, (call, response), accepted, |groups, scope, accepted| {
-            groups.offsets.check_epoch(producer, epoch.into())?;
+            groups.offsets.check_epoch(producer.0, producer.1.into())?;
             groups.admit_commit(scope, &by, &accepted)?;
-            groups
-                .offsets
-                .write_pending(scope, (producer, epoch), accepted.commits.into_iter());
+            let commits = accepted.commits.into_iter();
+            (groups.offsets).write_pending(scope, producer, connection, commits);
             Ok(())
         });
     }

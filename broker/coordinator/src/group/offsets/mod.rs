@@ -85,6 +85,8 @@ impl GroupOffsets {
 struct Producer {
     epoch: i32,
     coordinator_epoch: i32,
+    /// It may have given up on any connection before this one.
+    trusted_from: u64,
     /// The groups that its open transaction has committed to; none if it has no transaction here.
     groups: BTreeSet<Name>,
 }
@@ -203,8 +205,11 @@ impl Offsets {
         }
     }
 
-    pub(super) fn resume(&self, scope: &mut Scope<'_>) {
-        for &id in self.producers.keys() {
+    pub(super) fn resume(&mut self, scope: &mut Scope<'_>) {
+        for (&id, producer) in &mut self.producers {
+            if !producer.groups.is_empty() {
+                producer.trusted_from = scope.cx.next_connection;
+            }
             time_producer(scope, id);
         }
     }
@@ -225,6 +230,12 @@ impl Offsets {
             .get(&id)
             .filter(|producer| !producer.groups.is_empty());
         producer.is_some_and(|producer| producer.epoch == i32::from(epoch))
+    }
+
+    /// Whether a commit may be a delayed one of an earlier transaction, as an EndTxn may be.
+    fn may_be_left_over(&self, (id, epoch): (ProducerId, i16), connection: u64) -> bool {
+        let producer = self.producers.get(&id);
+        producer.is_some_and(|it| it.epoch == i32::from(epoch) && connection < it.trusted_from)
     }
 
     fn check_epoch(&self, id: ProducerId, epoch: i32) -> Result<(), ErrorCode> {
@@ -271,6 +282,7 @@ impl Offsets {
         &mut self,
         scope: &mut Scope<'_>,
         (id, epoch): (ProducerId, i16),
+        connection: u64,
         commits: impl Iterator<Item = (Place<'a>, Commit)>,
     ) {
         let mut batch = BatchBuilder::new(Compression::None)
@@ -288,7 +300,8 @@ impl Offsets {
         }
         let records = batch.record_count();
         if records > 0 {
-            self.producers.entry(id).or_default().epoch = epoch.into();
+            let producer = self.producers.entry(id).or_default();
+            (producer.epoch, producer.trusted_from) = (epoch.into(), connection);
             scope.write_batch(batch.finish(), records);
         }
     }
