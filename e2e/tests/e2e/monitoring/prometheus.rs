@@ -88,15 +88,22 @@ impl Prometheus {
         );
         fs::write(dir.join("prometheus.yaml"), config)?;
         fs::write(dir.join("alerts.yaml"), hurried(&shipped("alerts.yaml")?))?;
-        let (mut prometheus, port) = (program("prometheus").await?, Port::reserve()?);
+        let server = match kube {
+            // Debian builds it without Kubernetes discovery.
+            Some(_) => (programs::setup("prometheus-upstream").await?).join("env/bin/prometheus"),
+            None => path_of("prometheus").await?,
+        };
+        let (mut prometheus, port) = (command(server), Port::reserve()?);
         prometheus.args([
             "--config.file=prometheus.yaml",
             "--storage.tsdb.path=prometheus",
             &format!("--web.listen-address={}", port.address()),
         ]);
         let mut prometheus = placed(prometheus, kube.as_ref());
+        let mut process = Process::spawn(prometheus.current_dir(dir), &dir.join("prometheus.log"))?;
+        process.wait_for("Server is ready").await?;
         Ok(Self {
-            _process: Process::spawn(prometheus.current_dir(dir), &dir.join("prometheus.log"))?,
+            _process: process,
             promtool: path_of("promtool").await?,
             port,
             kube,
