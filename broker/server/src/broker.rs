@@ -210,9 +210,7 @@ impl Broker {
     }
 
     fn recover(&self, clock: Clock) -> Result<(ottla_quorum::Store, ottla_log::Store), Error> {
-        let metadata = self
-            .dir
-            .with_quorum(|disk| ottla_quorum::Store::open(disk))?;
+        let metadata = self.dir.open_quorum()?;
         let (settings, defaults) = (&self.config.settings, StoreConfig::default());
         let config = StoreConfig {
             seed: random(),

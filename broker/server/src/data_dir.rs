@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ottla_disk::OsDisk;
+use ottla_disk::{Disk, OsDisk};
 use ottla_quorum::{Member, Roster};
 use ottla_wire::{ClusterId, DiskId, NodeId};
 use uuid::Uuid;
@@ -19,6 +19,8 @@ const DRAFT: &str = "identity.json.new";
 const RECOVERY: &str = ".recovery";
 const QUORUM: &str = "quorum";
 const RECORDS: &str = "records";
+/// The space that the records' store keeps for a start on a full disk, and takes again when it can.
+const RESERVE: &str = "reserve";
 
 /// Every method blocks.
 pub(crate) struct DataDir {
@@ -149,6 +151,19 @@ impl DataDir {
         };
         show(0);
         recover(&mut show).inspect(|_| drop(fs::remove_file(&path)))
+    }
+
+    /// Opening writes the metadata log anew, for which a full disk has to give up the reserve.
+    pub fn open_quorum(&self) -> Result<ottla_quorum::Store, Error> {
+        self.with_quorum(|disk| match ottla_quorum::Store::open(disk.clone()) {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                let records = OsDisk::open(&self.path.join(RECORDS))?;
+                records.remove(RESERVE).or(Err(error))?;
+                records.sync_dir("")?;
+                ottla_quorum::Store::open(disk)
+            }
+            opened => opened,
+        })
     }
 
     pub fn with_quorum<T>(
