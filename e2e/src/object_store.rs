@@ -14,6 +14,7 @@ use crate::{Authority, Site, eventually, programs};
 
 const KEY_ID: (&str, &str) = ("AWS_ACCESS_KEY_ID", "test-key");
 const SECRET: (&str, &str) = ("AWS_SECRET_ACCESS_KEY", "test-secret");
+const PROBE: &str = "/probe";
 const PORTS: [&str; 9] = [
     "s3.port",
     "s3.port.https",
@@ -45,7 +46,12 @@ impl ObjectStore {
     pub const URL: &str = "s3://backups/demo";
 
     pub async fn start(site: Site) -> Result<Self> {
-        let dir = TempDir::with_prefix("ottla-s3-")?;
+        Self::start_in(site, &std::env::temp_dir()).await
+    }
+
+    /// With its data below `folder`.
+    pub async fn start_in(site: Site, folder: &Path) -> Result<Self> {
+        let dir = TempDir::with_prefix_in("ottla-s3-", folder)?;
         Authority::new("the store's CA")?.issue(dir.path(), "store", &[site.ip()])?;
         let ports = PORTS.iter().map(|_| Port::reserve());
         let mut store = Self {
@@ -59,7 +65,15 @@ impl ObjectStore {
         for (name, value) in [KEY_ID, SECRET] {
             fs::write(store.keys_dir().join(name), value)?;
         }
-        store.restart().await?;
+        store.spawn().await?;
+        eventually("the store to take an object", async || {
+            // An earlier try may have made the bucket.
+            let bucket = store.address("");
+            run(store.curl().args(["-X", "PUT", &bucket])).await.ok();
+            let (file, url) = (store.ca_file(), store.address(PROBE));
+            run(store.curl().arg("-T").arg(file).arg(url)).await
+        })
+        .await?;
         Ok(store)
     }
 
@@ -68,8 +82,15 @@ impl ObjectStore {
         self.process = None;
     }
 
-    /// Starts it on the data that it had, and waits until it takes objects.
+    /// Starts it on the data that it had, and waits until that can be read. It holds up writes
+    /// for some seconds more.
     pub async fn restart(&mut self) -> Result<()> {
+        self.spawn().await?;
+        let read = async || run(self.curl().arg(self.address(PROBE))).await;
+        eventually("the store to serve again", read).await.map(drop)
+    }
+
+    async fn spawn(&mut self) -> Result<()> {
         let mut server = command(programs::setup("seaweedfs").await?.join("env/bin/weed"));
         server.args([
             "server",
@@ -78,10 +99,6 @@ impl ObjectStore {
             "-master.telemetry=false",
         ]);
         server.args(["-master.volumeSizeLimitMB=512", "-volume.max=64"]);
-        server.args([
-            "-master.electionTimeout=300ms",
-            "-master.heartbeatInterval=100ms",
-        ]);
         server
             .arg(format!("-ip={}", self.site.ip()))
             .envs([KEY_ID, SECRET]);
@@ -92,18 +109,7 @@ impl ObjectStore {
             server.arg(format!("-{flag}={}", self.dir.path().join(name).display()));
         }
         let (mut server, log) = (self.site.place(server), self.dir.path().join("log"));
-        let mut process = Process::spawn(server.current_dir(&self.dir), &log)?;
-        eventually("the store to take an object", async || {
-            process.check_running()?;
-            // After a restart the bucket is there already.
-            run(self.curl().args(["-X", "PUT", &self.address("")]))
-                .await
-                .ok();
-            let (file, url) = (self.ca_file(), self.address("/probe"));
-            run(self.curl().arg("-T").arg(file).arg(url)).await
-        })
-        .await?;
-        self.process = Some(process);
+        self.process = Some(Process::spawn(server.current_dir(&self.dir), &log)?);
         Ok(())
     }
 

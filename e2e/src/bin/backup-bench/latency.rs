@@ -1,14 +1,15 @@
 //! How long `acks=all` writes take, with continuous backup and without.
 //!
-//! A real store has machines of its own, so here it gets only idle CPU time. The sidecars get
-//! about the share that their pod's request gives them.
+//! A real store has machines of its own, so here it gets only idle CPU time, and keeps its data
+//! in memory and off the brokers' disk. The sidecars get about the share that their pod's
+//! request gives them.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use ottla_e2e::process::{command, run};
-use ottla_e2e::{Cluster, stored};
+use ottla_e2e::{Cluster, ObjectStore, Site, stored};
 use rustix::process::setpriority_process;
 use tokio::time::{Instant, interval_at};
 
@@ -25,6 +26,7 @@ const WARM_UP: usize = 20;
 const LOWEST_PRIORITY: i32 = 19;
 
 pub async fn measure(bench: &mut Bench, length: Duration) -> Result<()> {
+    bench.store = ObjectStore::start_in(Site::Loopback, "/dev/shm".as_ref()).await?;
     let store = bench.store.pid()?.to_string();
     run(command("chrt").args(["--idle", "--all-tasks", "--pid", "0", &store])).await?;
     let cluster = bench.cluster().await?;

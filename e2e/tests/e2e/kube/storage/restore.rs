@@ -55,8 +55,7 @@ async fn transfers_that_are_backed_up_through_faults_survive_the_loss_of_all_vol
     assert_eq!(turn.broker_restarts().await?, ["0"; 3]);
     turn.stage("backed up");
 
-    delete_everything(&turn).await?;
-    store.restart().await?;
+    tokio::try_join!(delete_everything(&turn), store.restart())?;
     restore(&turn, archive).await?;
     let restored = shell.records("accounts").await?;
     assert!(restored.starts_with(&before) && after.starts_with(&restored));
