@@ -18,6 +18,10 @@ use crate::{Clock, Command, Stream};
 
 /// The most that one socket is read in a turn, so that a fast sender can't starve the rest.
 const READ_BUDGET: usize = 1 << 20;
+/// Reading ends for the turn after this long, since the node's heartbeats wait for the next one.
+const TURN_TIME: Duration = Duration::from_millis(100);
+/// The time that one request may spend on compressed batches.
+const UNPACK_TIME: Duration = Duration::from_millis(500);
 
 /// A thread and its share of the connections.
 pub(crate) struct Shard<'a, 'h> {
@@ -86,6 +90,9 @@ impl<'a, 'h> Shard<'a, 'h> {
                 if let Some(party) = self.sockets.next_ready() {
                     self.read(began, party);
                 }
+                if self.is_late(began) {
+                    break;
+                }
             }
             if self.finish_turn(began) {
                 return Ok(());
@@ -140,7 +147,8 @@ impl<'a, 'h> Shard<'a, 'h> {
             Order::Resume(party) => self.sockets.resume(party),
             Order::Close(party) => self.sockets.remove(party),
             Order::Validate(validation) => {
-                let validated = validation.run();
+                let began = Instant::now();
+                let validated = validation.run_while(|| began.elapsed() < UNPACK_TIME);
                 self.visit(|hub, now| hub.node.handle_validated(now, validated));
             }
             Order::Sync(job) => self.syncs.push(job),
@@ -161,7 +169,8 @@ impl<'a, 'h> Shard<'a, 'h> {
                 stream,
             }) => {
                 if let Ok(remote) = stream.tcp.peer_addr() {
-                    let (entrance, remote) = ((listener, authentication), remote.ip().to_canonical());
+                    let (entrance, remote) =
+                        ((listener, authentication), remote.ip().to_canonical());
                     self.connect(stream, |hub, now| hub.connect_client(now, entrance, remote));
                 }
             }
@@ -194,8 +203,16 @@ impl<'a, 'h> Shard<'a, 'h> {
                 Ok(None) => break,
                 Err(error) => return self.handle_broken(party, &error),
             }
+            if matches!(party, Party::Client(_)) && self.is_late(now) {
+                budget = 0;
+                break;
+            }
         }
         self.sockets.finish_reading(party, budget, began.elapsed());
+    }
+
+    fn is_late(&self, turn_began: Moment) -> bool {
+        self.clock.instant(turn_began).elapsed() > TURN_TIME
     }
 
     fn frame_limit(&self, party: Party) -> Option<usize> {
@@ -206,7 +223,9 @@ impl<'a, 'h> Shard<'a, 'h> {
         match party {
             Party::Client(_) if error.kind() != io::ErrorKind::InvalidData => {}
             Party::Client(_) => tracing::info!(cause = %error, "closing a connection"),
-            Party::Peer(peer, _) => tracing::debug!(%peer, cause = %error, "a replication link ended"),
+            Party::Peer(peer, _) => {
+                tracing::debug!(%peer, cause = %error, "a replication link ended")
+            }
         }
         self.sockets.remove(party);
         self.with_hub(|hub, now| hub.handle_broken(now, party));
@@ -241,17 +260,26 @@ impl<'a, 'h> Shard<'a, 'h> {
             return;
         }
         let window = now - std::mem::replace(&mut self.window_start, now);
-        let (busy, held) = (std::mem::take(&mut self.busy), std::mem::take(&mut self.held));
+        let (busy, held) = (
+            std::mem::take(&mut self.busy),
+            std::mem::take(&mut self.held),
+        );
         let (me, mine) = (self.index, busy.div_duration_f64(window));
         let shift = self.with_hub(|hub, _| {
             hub.held_seconds.inc_by(held.as_secs_f64());
             hub.desks[me].busy_seconds.inc_by(busy.as_secs_f64());
-            hub.desks[me].load = Load { busy: mine, measured: now };
+            hub.desks[me].load = Load {
+                busy: mine,
+                measured: now,
+            };
             let loads: Vec<_> = hub.desks.iter().map(|it| it.load.at(now)).collect();
             let shift = balance::plan(me, &loads)?;
             // At once, or every other shard would pick the same one.
             let busy = loads[shift.to] + mine * shift.part;
-            hub.desks[shift.to].load = Load { busy, measured: now };
+            hub.desks[shift.to].load = Load {
+                busy,
+                measured: now,
+            };
             Some(shift)
         });
         if self.mailboxes.len() > 1 {
@@ -268,7 +296,12 @@ impl<'a, 'h> Shard<'a, 'h> {
         let sockets = chosen.filter_map(|party| self.sockets.give_up(party, self.poll.registry()));
         let (me, sockets) = (self.index, sockets.collect::<Vec<_>>());
         if !sockets.is_empty() {
-            tracing::debug!(from = me, to = shift.to, count = sockets.len(), "moving connections");
+            tracing::debug!(
+                from = me,
+                to = shift.to,
+                count = sockets.len(),
+                "moving connections"
+            );
             self.with_hub(|hub, _| hub.hand_over(me, shift.to, sockets));
         }
     }

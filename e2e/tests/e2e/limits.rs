@@ -255,10 +255,25 @@ async fn producers_that_together_send_more_than_the_cap_at_once_are_all_served()
 async fn a_batch_that_unpacks_past_the_limit_and_a_topic_too_wide_are_refused() -> Result<()> {
     let mut cluster = capped().await?;
     let bomb = one_record(BatchBuilder::new(Compression::Zstd), &vec![0; 101 * MIB]).freeze();
-    let refused = refusal(&mut cluster.connect(1).await?, &produce(&bomb, 8)).await?;
+    let refused = refusal(&mut cluster.connect(1).await?, &produce(&bomb, 1)).await?;
     assert_eq!(refused, Some(ErrorCode::MessageTooLarge));
     let error = cluster.create_topic("wide", 10_001, &[]).await.unwrap_err();
     assert!(format!("{error:#}").contains("10000"), "{error:#}");
+    check_serving(&mut cluster).await
+}
+
+#[tokio::test]
+async fn small_requests_that_unpack_to_gigabytes_do_not_get_the_broker_fenced() -> Result<()> {
+    let mut cluster = capped().await?;
+    let dense = one_record(BatchBuilder::new(Compression::Zstd), &vec![0; 20 * MIB]).freeze();
+    let (wide, narrow) = (produce(&dense, PARTITIONS), produce(&dense, 1));
+    let refused = refusal(&mut cluster.connect(1).await?, &wide).await?;
+    assert!(matches!(refused, None | Some(ErrorCode::RequestTimedOut)));
+    let mut connections = try_join_all((0..40).map(|_| cluster.connect(1))).await?;
+    let together = connections.iter_mut().map(|it| refusal(it, &narrow));
+    assert_eq!(try_join_all(together).await?, [None; 40]);
+    let partitions = cluster.client().topic(TOPIC).await?.partitions;
+    assert_eq!(partitions[0].leader_epoch, 0, "the broker was fenced");
     check_serving(&mut cluster).await
 }
 

@@ -1,7 +1,7 @@
 //! The part of a Produce whose cost follows its bytes: checksums, decompression and records.
 
 use bytes::BytesMut;
-use ottla_wire::{PartitionId, Refusal, Rules, validate};
+use ottla_wire::{BatchHeader, Compression, ErrorCode, PartitionId, Refusal, Rules, validate};
 
 use super::produce::{Pending, Place};
 use crate::clients::{ConnId, RequestId};
@@ -35,11 +35,28 @@ impl Validation {
         self.request.connection
     }
 
-    pub fn run(mut self) -> Validated {
+    pub fn run(self) -> Validated {
+        self.run_while(|| true)
+    }
+
+    /// A few kilobytes can unpack to 100 MiB, so a small request could hold its thread for minutes.
+    /// Once `has_time` says no, batches that need a codec are sent back to be retried. The first
+    /// is always checked, so the retries get through.
+    pub fn run_while(mut self, has_time: impl Fn() -> bool) -> Validated {
+        let mut is_first = true;
         for offer in &mut self.offers {
-            if let Ok(records) = &mut offer.records {
-                offer.records = validate(std::mem::take(records), &offer.rules, self.unix_ms);
-            }
+            let Ok(records) = &mut offer.records else {
+                continue;
+            };
+            let is_packed = |batch: BatchHeader| batch.compression() != Compression::None;
+            let needs_codec = offer.rules.compression.is_some()
+                || BatchHeader::parse(records).is_ok_and(is_packed);
+            offer.records = if needs_codec && !std::mem::take(&mut is_first) && !has_time() {
+                let message = "the request's batches take too long to unpack: send fewer at once";
+                Err(Refusal::new(ErrorCode::RequestTimedOut, message))
+            } else {
+                validate(std::mem::take(records), &offer.rules, self.unix_ms)
+            };
         }
         Validated(self)
     }

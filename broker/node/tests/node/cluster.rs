@@ -25,6 +25,7 @@ pub struct Member {
     pub disk_hangs: bool,
     /// While set, validations pile up, as on a busy shard.
     pub validations_wait: bool,
+    pub validations_have_time: bool,
     /// While set, it hears nothing from the controller.
     pub is_cut_off: bool,
     pub replies: BTreeMap<ConnId, VecDeque<Bytes>>,
@@ -119,6 +120,7 @@ impl Cluster {
             disk,
             disk_hangs: false,
             validations_wait: false,
+            validations_have_time: true,
             validations: VecDeque::new(),
             is_cut_off: false,
             replies: BTreeMap::new(),
@@ -279,7 +281,8 @@ impl Cluster {
             .validations
             .pop_front_if(|_| !member.validations_wait)
         {
-            member.node.handle_validated(now, it.run());
+            let validated = it.run_while(|| member.validations_have_time);
+            member.node.handle_validated(now, validated);
         }
         member.node.finish_turn(now);
         while let Some(output) = member.node.poll_output() {

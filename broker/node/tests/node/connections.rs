@@ -3,9 +3,9 @@
 use bytes::BytesMut;
 use kafka_protocol::messages::ApiVersionsRequest;
 use ottla_metadata::Record;
-use ottla_wire::{ErrorCode, Offset};
+use ottla_wire::{BatchBuilder, Compression, ErrorCode, Offset};
 
-use crate::client::{fetch, produce, values};
+use crate::client::{batch, fetch, produce, produce_batch, values};
 use crate::cluster::Cluster;
 
 #[test]
@@ -60,6 +60,28 @@ fn a_write_whose_leader_is_replaced_while_it_is_validated_is_refused() {
         Some(Err(ErrorCode::NotLeaderOrFollower))
     );
     assert_eq!(cluster.log(1).end(), Offset(0));
+}
+
+#[test]
+fn a_request_that_is_out_of_time_has_only_its_first_compressed_batch_unpacked() {
+    let mut cluster = Cluster::with(4, &[]);
+    cluster.member(1).validations_have_time = false;
+    let codecs = [
+        Compression::None,
+        Compression::Zstd,
+        Compression::Gzip,
+        Compression::None,
+    ];
+    let mut request = produce(0, -1, "");
+    request.topic_data[0].partition_data = (0..)
+        .zip(codecs)
+        .map(|(index, codec)| produce_batch(index, -1, batch(BatchBuilder::new(codec), "a")))
+        .map(|mut it| it.topic_data[0].partition_data.remove(0))
+        .collect();
+    let reply = cluster.call(1, 11, &request);
+    let outcomes = reply.responses[0].partition_responses.iter();
+    let codes: Vec<_> = outcomes.map(|it| it.error_code).collect();
+    assert_eq!(codes, [0, 0, ErrorCode::RequestTimedOut.code(), 0]);
 }
 
 #[test]
