@@ -8,7 +8,8 @@ use ottla_tls::{Acceptor, Stream};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// A client that is short of CPU and is cut off starts again, and is shorter of it still.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 static THREAD: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread()

@@ -101,14 +101,15 @@ impl Poll {
     }
 }
 
-/// Kafka lists no aborted transactions, rather than null, for a partition that doesn't exist.
+/// Kafka lists no aborted transactions, rather than null, for a partition that it never reads.
 fn refusal(index: i32, code: ErrorCode) -> Outcome {
-    let is_missing = matches!(
+    use ErrorCode::{TopicAuthorizationFailed, UnknownTopicId, UnknownTopicOrPartition};
+    let is_unread = matches!(
         code,
-        ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId
+        UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed
     );
     Outcome {
-        aborted: is_missing.then(Vec::new),
+        aborted: is_unread.then(Vec::new),
         ..Outcome::error(index, code)
     }
 }

@@ -8,7 +8,7 @@ use ottla_wire::api::{ApiKey, Header};
 use ottla_wire::produce::{self, Outcome};
 use ottla_wire::{
     BatchHeader, ErrorCode, LeaderEpoch, Offset, PartitionId, Payload, Refusal, Rules,
-    TimestampType, Topic,
+    TimestampType, Topic, TopicId,
 };
 
 use super::validation::{Offer, Validated, Validation};
@@ -29,8 +29,6 @@ pub(super) struct Pending {
     acks: i16,
     timeout_ms: i32,
     transactional_id: Option<StrBytes>,
-    /// The client may write under the transactional id that it gave.
-    may_transact: bool,
     topics: Vec<Topic<Entry>>,
     /// Entries that are not settled.
     waiting: usize,
@@ -57,9 +55,6 @@ impl Pending {
     fn check(&self, offer: Offer) -> Result<Checked, Refusal> {
         let batch = offer.records?;
         let header = BatchHeader::parse(&batch)?;
-        if header.is_transactional() && !self.may_transact {
-            return Err(refusal(ErrorCode::TransactionalIdAuthorizationFailed));
-        }
         Ok(Checked {
             place: offer.place,
             partition: offer.partition,
@@ -95,6 +90,7 @@ impl Node {
     ) -> Handled {
         self.charge(request.connection, &header, body.len());
         let asked = produce::Request::parse(body, header.version)?;
+        let whole = self.authorize_transaction(request, &asked);
         let least = match asked.acks {
             -1 => 0,
             _ => MIN_SYNC_TIMEOUT_MS,
@@ -103,7 +99,6 @@ impl Node {
             header,
             acks: asked.acks,
             timeout_ms: asked.timeout_ms.max(least),
-            may_transact: self.may_transact(request, asked.transactional_id.as_deref()),
             transactional_id: asked.transactional_id,
             topics: Vec::with_capacity(asked.topics.len()),
             waiting: 0,
@@ -116,7 +111,8 @@ impl Node {
             unix_ms: self.now.unix_ms,
         };
         for topic in asked.topics {
-            self.offer_topic(&mut validation, topic);
+            let id = whole.and_then(|()| self.resolve_for(request, Operation::Write, &topic.topic));
+            self.offer_topic(&mut validation, id, topic);
         }
         self.clients.set_validating(request.connection, true);
         self.output(Output::Validate(Box::new(validation)));
@@ -125,8 +121,12 @@ impl Node {
 
     /// Refuses what can be refused without a look at the records, so that a client without the
     /// right to write can't have anything decompressed.
-    fn offer_topic(&self, validation: &mut Validation, asked: Topic<produce::Partition>) {
-        let id = self.resolve_for(validation.request, Operation::Write, &asked.topic);
+    fn offer_topic(
+        &self,
+        validation: &mut Validation,
+        id: Result<TopicId, ErrorCode>,
+        asked: Topic<produce::Partition>,
+    ) {
         let pending = &mut validation.pending;
         let position = pending.topics.len() as u32;
         let unsettled = |asked: &produce::Partition| Entry {

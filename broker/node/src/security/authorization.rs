@@ -6,7 +6,7 @@ use bytes::{Buf, BytesMut};
 use ottla_metadata::access::Operation;
 use ottla_security::{Amendment, Caller, Verdict};
 use ottla_wire::api::{self, Header};
-use ottla_wire::{ErrorCode, Payload, TopicId, TopicRef};
+use ottla_wire::{BatchHeader, ErrorCode, Payload, TopicId, TopicRef, produce};
 
 use crate::Node;
 use crate::clients::{ConnId, RequestId};
@@ -100,10 +100,21 @@ impl Node {
         self.resolve(topic)
     }
 
-    /// Whether the client may write batches of a transaction under this id.
-    pub(crate) fn may_transact(&self, request: RequestId, id: Option<&str>) -> bool {
-        self.caller(request.connection).is_none_or(|caller| {
-            id.is_some_and(|id| caller.transaction(Operation::Write, id).is_ok())
-        })
+    /// A request with any batch of a transaction needs the right to write under its id.
+    pub(crate) fn authorize_transaction(
+        &self,
+        request: RequestId,
+        asked: &produce::Request,
+    ) -> Result<(), ErrorCode> {
+        let Some(caller) = self.caller(request.connection) else {
+            return Ok(());
+        };
+        let partitions = asked.topics.iter().flat_map(|topic| &topic.partitions);
+        let mut headers = partitions.filter_map(|it| BatchHeader::parse(&it.records).ok());
+        match &asked.transactional_id {
+            _ if !headers.any(|it| it.is_transactional()) => Ok(()),
+            Some(id) => caller.transaction(Operation::Write, id),
+            None => Err(ErrorCode::TransactionalIdAuthorizationFailed),
+        }
     }
 }

@@ -16,15 +16,20 @@ use ottla_wire::api::{ApiKey, Header};
 use ottla_wire::{Moment, Payload};
 
 use self::throttle::Allowances;
-use crate::Node;
 use crate::clients::{ConnId, RequestId};
+use crate::{Node, PEER_LISTENER};
 
 const ANONYMOUS: &str = "User:ANONYMOUS";
+/// Whoever calls on the peer port: the operator, a sidecar, or the command line in a pod.
+const PEER: &str = "Peer";
 
 // What a client that has not authenticated may cost.
 const STRANGER_FRAME_BYTES: usize = 16 << 10;
 const STRANGER_REQUESTS: u32 = 8;
-const STRANGER_TIME: Duration = Duration::from_secs(10);
+const SILENT_TIME: Duration = Duration::from_secs(10);
+/// SCRAM makes the client hash its password, which takes long when a hundred consumers start on one
+/// busy machine. Cutting them off would have each do it again, and make all of them slower still.
+const LOGIN_TIME: Duration = Duration::from_secs(60);
 const STRANGERS_PER_ADDRESS: usize = 1024;
 
 /// How a connection's client is known.
@@ -44,7 +49,7 @@ pub(crate) struct Security {
     meters: Meters,
     /// Kept only where the resources without an ACL are open.
     protected: Option<Protected>,
-    /// Connections that may not have logged in yet, each with its deadline.
+    /// Connections that may not have logged in yet, each with when it came.
     strangers: BTreeMap<IpAddr, Vec<(ConnId, Moment)>>,
     /// When to look at a connection again that has been made to wait.
     alarms: BTreeSet<(Moment, ConnId)>,
@@ -129,7 +134,7 @@ impl Node {
         let (is_stranger, since) = (identity.principal.is_none(), connection.last_active);
         connection.session.identity = Some(identity);
         if is_stranger {
-            self.watch_stranger(id, remote, since + STRANGER_TIME);
+            self.watch_stranger(id, remote, since);
         }
     }
 
@@ -143,7 +148,11 @@ impl Node {
 
     pub(crate) fn principal(&self, id: ConnId) -> &str {
         let proven = self.identity(id).and_then(|it| it.principal.as_deref());
-        proven.unwrap_or(ANONYMOUS)
+        proven.unwrap_or(if self.is_peer(id) { PEER } else { ANONYMOUS })
+    }
+
+    fn is_peer(&self, id: ConnId) -> bool {
+        (self.clients.get(id)).is_some_and(|it| &*it.listener == PEER_LISTENER)
     }
 
     fn identity(&self, id: ConnId) -> Option<&Identity> {
@@ -154,7 +163,13 @@ impl Node {
         self.identity(id).is_some_and(|it| it.principal.is_none())
     }
 
-    fn watch_stranger(&mut self, id: ConnId, remote: IpAddr, deadline: Moment) {
+    /// How long a stranger has to log in.
+    fn patience(&self, id: ConnId) -> Duration {
+        let has_spoken = (self.identity(id)).is_some_and(|it| it.requests_as_stranger > 0);
+        if has_spoken { LOGIN_TIME } else { SILENT_TIME }
+    }
+
+    fn watch_stranger(&mut self, id: ConnId, remote: IpAddr, since: Moment) {
         let mut strangers = self.security.strangers.remove(&remote).unwrap_or_default();
         if strangers.len() >= STRANGERS_PER_ADDRESS {
             strangers.retain(|(id, _)| self.is_stranger(*id));
@@ -165,7 +180,7 @@ impl Node {
                 "too many connections from its address have yet to authenticate",
             );
         } else {
-            strangers.push((id, deadline));
+            strangers.push((id, since));
         }
         self.security.strangers.insert(remote, strangers);
     }
@@ -190,7 +205,8 @@ impl Node {
             let is_counted = identity.principal.is_none() && now >= not_before;
             identity.requests_as_stranger += u32::from(is_counted);
         }
-        if !access.quotas().is_empty() {
+        // A default quota is for users, and must not hold up a backup or a restore.
+        if !access.quotas().is_empty() && !self.is_peer(id) {
             not_before = not_before.max(self.inherit_debt(id, header));
         }
         if now < not_before {
@@ -239,7 +255,8 @@ impl Node {
         let mut strangers = std::mem::take(&mut self.security.strangers);
         strangers.retain(|_, waiting| {
             waiting.retain(|(id, _)| self.is_stranger(*id));
-            for (id, _) in waiting.extract_if(.., |(_, deadline)| *deadline <= now) {
+            let is_late = |(id, since): &mut (ConnId, Moment)| *since + self.patience(*id) <= now;
+            for (id, _) in waiting.extract_if(.., is_late).collect::<Vec<_>>() {
                 self.turn_away(id, "it did not authenticate in time");
             }
             !waiting.is_empty()

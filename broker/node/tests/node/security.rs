@@ -119,6 +119,23 @@ fn a_stranger_may_only_log_in_and_has_little_room_and_time_for_it() {
 }
 
 #[test]
+fn a_client_that_is_slow_to_hash_its_password_is_given_a_minute() {
+    let mut cluster = with_a_user();
+    let mut client = scram::Client::new(HASH, "shop", "nonce");
+    let [(slow, challenge), (stuck, _)] = [(); 2].map(|()| {
+        let id = cluster.stranger();
+        cluster.on(id, 1, &handshake("SCRAM-SHA-512"));
+        let reply = cluster.on(id, 2, &token(client.first_message()));
+        (id, reply.auth_bytes)
+    });
+    cluster.pass(55_000);
+    let proof = client.final_message(&challenge, "secret").unwrap();
+    assert!(client.accepts(&cluster.on(slow, 2, &token(proof)).auth_bytes));
+    cluster.pass(7_000);
+    assert_eq!(cluster.member(1).closed, [stuck].into());
+}
+
+#[test]
 fn one_address_cannot_fill_the_broker_with_strangers() {
     let mut cluster = with_a_user();
     let all: Vec<_> = (0..1025).map(|_| cluster.stranger()).collect();

@@ -14,6 +14,7 @@ use ottla_metadata::ops::{Op, Outcome};
 use ottla_wire::ErrorCode;
 use ottla_wire::api::DecodeError;
 
+use self::describe_user_scram_credentials_response::DescribeUserScramCredentialsResult;
 use super::{GuardError, Ruling, Verdict, cut, each};
 use crate::Caller;
 
@@ -81,9 +82,31 @@ on_cluster! {
         ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, Describe;
     list_config_resources:
         ListConfigResourcesRequest => ListConfigResourcesResponse, DescribeConfigs;
-    describe_credentials:
-        DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, Describe;
-    describe_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, DescribeConfigs;
+}
+
+pub(super) fn describe_credentials(
+    request: &mut DescribeUserScramCredentialsRequest,
+    caller: &Caller<'_>,
+    _: i16,
+) -> Ruling<DescribeUserScramCredentialsResponse> {
+    Ruling::whole(caller.cluster(Describe), |code| {
+        // Kafka repeats the error for each user that was asked about, and names none of them.
+        let failed = DescribeUserScramCredentialsResult::default().with_error_code(code);
+        let results = vec![failed; request.users.as_ref().map_or(0, Vec::len)];
+        let reply = DescribeUserScramCredentialsResponse::default().with_error_code(code);
+        reply.with_results(results)
+    })
+}
+
+pub(super) fn describe_quotas(
+    _: &mut DescribeClientQuotasRequest,
+    caller: &Caller<'_>,
+    _: i16,
+) -> Ruling<DescribeClientQuotasResponse> {
+    Ruling::whole(caller.cluster(DescribeConfigs), |code| {
+        let reply = DescribeClientQuotasResponse::default().with_error_code(code);
+        reply.with_entries(None)
+    })
 }
 
 pub(super) fn alter_log_dirs(

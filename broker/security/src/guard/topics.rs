@@ -22,7 +22,6 @@ use ottla_metadata::access::Operation::{
 };
 use ottla_metadata::access::ResourceType;
 use ottla_wire::ErrorCode;
-use uuid::Uuid;
 
 use super::{Ruling, cluster, cut, each};
 use crate::Caller;
@@ -45,6 +44,11 @@ pub(super) fn metadata(
     caller: &Caller<'_>,
     version: i16,
 ) -> Ruling<MetadataResponse> {
+    // The handler refuses all of such a request, and looks nothing up for it.
+    let has_id = |topic: &MetadataRequestTopic| !topic.topic_id.is_nil();
+    if version < 12 && request.topics.iter().flatten().any(has_id) {
+        return Ruling::Pass;
+    }
     let creates = request.allow_auto_topic_creation && caller.auto_creates;
     let check = |topic: &MetadataRequestTopic| {
         // The handler has its own error for an id that it does not know.
@@ -59,7 +63,7 @@ pub(super) fn metadata(
     };
     let denied = request.topics.as_mut().map_or_else(Vec::new, |topics| {
         cut(topics, check, |topic, code| {
-            let is_by_name = topic.topic_id.is_nil() || version < 12;
+            let is_by_name = topic.topic_id.is_nil();
             MetadataResponseTopic::default()
                 .with_error_code(code)
                 .with_name(is_by_name.then(|| topic.name.clone().unwrap_or_default()))
@@ -164,32 +168,31 @@ pub(super) fn delete(
     if caller.may_cluster(Delete) {
         return Ruling::Pass;
     }
-    let check = |name: &str, id| {
-        let name = caller.name_of(name, id)?;
+    let by_name = |name: &str| {
         caller.topic(Describe, name)?;
-        let unknown = caller.image.topic_named(name).is_none();
-        let absence = |code| {
-            if unknown {
-                ErrorCode::UnknownTopicOrPartition
-            } else {
-                code
-            }
-        };
-        caller.topic(Delete, name).map_err(absence)
+        let is_known = caller.image.topic_named(name).is_some();
+        caller.topic(Delete, name).map_err(|code| match is_known {
+            true => code,
+            false => ErrorCode::UnknownTopicOrPartition,
+        })
     };
     let failed = |code| DeletableTopicResult::default().with_error_code(code);
     let mut denied = cut(
         &mut request.topic_names,
-        |name| check(name, Uuid::nil()),
+        |name| by_name(name),
         |name, code| failed(code).with_name(Some(name.clone())),
     );
     denied.extend(cut(
         &mut request.topics,
-        |it| check(or_empty(&it.name), it.topic_id),
+        |it| match it.topic_id.is_nil() {
+            true => by_name(or_empty(&it.name)),
+            false => caller.topic_or_id(Delete, "", it.topic_id),
+        },
         |it, code| {
-            failed(code)
-                .with_name(it.name.clone())
-                .with_topic_id(it.topic_id)
+            let known = caller.name_of("", it.topic_id).ok();
+            let visible = known.filter(|name| caller.sees_topic(name));
+            let name = (it.name.clone()).or(visible.map(|it| TopicName(it.to_owned().into())));
+            failed(code).with_name(name).with_topic_id(it.topic_id)
         },
     ));
     Ruling::adding(denied, |reply| &mut reply.responses)
