@@ -148,5 +148,42 @@ async fn kafkas_tools_manage_acls_passwords_and_quotas() -> Result<()> {
     for expected in ["SCRAM-SHA-256=iterations=4096", "producer_byte_rate=1024"] {
         assert!(described.contains(expected), "{described}");
     }
+
+    let remove = "AclCommand --remove --force --topic payments";
+    shop.tool(remove, "").await?;
+    let delete = "ConfigCommand --alter --user bank --delete-config SCRAM-SHA-256";
+    shop.tool(delete, "").await?;
+    assert!(!shop.secured.admin("acl list", "").await?.contains("bank"));
+    let users = shop.secured.admin("user list", "").await?;
+    let bank = users.lines().find(|it| it.starts_with("bank"));
+    assert!(bank.is_some_and(|it| !it.contains("256")), "{users}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_java_client_is_told_to_hold_back_when_it_is_over_its_quotas() -> Result<()> {
+    let shop = Shop::open("scram").await?;
+    for line in [
+        "topic create shop-a",
+        "user quota shop --produce 20000 --fetch 20000",
+    ] {
+        shop.secured.admin(line, "").await?;
+    }
+    // One batch of three seconds' worth, which is too much however slowly it is sent or read.
+    let write = "ProducerPerformance --num-records 1 --record-size 60000 --throughput -1";
+    let read = "ConsumerPerformance --num-records 1 --group shop-a --timeout 60000";
+    for (line, metric) in [
+        (write, "produce-throttle-time-max"),
+        (read, "fetch-throttle-time-max"),
+    ] {
+        let line = format!("{line} --topic shop-a --print-metrics");
+        let printed = shop.tool(&line, "").await?;
+        let row = printed.lines().find(|it| it.contains(metric));
+        let millis = row.and_then(|it| it.rsplit(' ').next()?.parse::<f64>().ok());
+        assert!(
+            millis.is_some_and(|it| (1000.0..2100.0).contains(&it)),
+            "{row:?}"
+        );
+    }
     Ok(())
 }

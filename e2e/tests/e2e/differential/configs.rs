@@ -50,7 +50,7 @@ fn alter(s: &mut Session, kind: i8, name: &str, changes: &[(&str, i8, Option<&st
 /// Waits until the broker has applied every change so far. It applies them in order, so one more
 /// change, to a group that has no other use, will do as a mark.
 pub fn settle(s: &mut Session) {
-    let (group, mark) = (s.name("mark"), (45_000 + s.transcript.len()).to_string());
+    let (group, mark) = (s.name("mark"), (45_000 + s.tally()).to_string());
     let edit = [("consumer.session.timeout.ms", SET, Some(&*mark))];
     s.quiet("IncrementalAlterConfigs", 1, edits(GROUP, &group, &edit));
     s.until(

@@ -8,11 +8,16 @@ use serde_json::Value;
 
 use super::schema::Schemas;
 
-/// What is amiss, given Ottla's reply to ApiVersions and each API and version that was compared.
+/// The calls that come before a client has a name, and so that no ACL governs.
+const BEFORE_LOGIN: [&str; 3] = ["ApiVersions", "SaslHandshake", "SaslAuthenticate"];
+
+/// What is amiss, given Ottla's reply to ApiVersions, each API and version that was compared, and
+/// each API that was compared under ACLs.
 pub fn gaps(
     schemas: &Schemas,
     advertised: &Value,
     compared: &BTreeSet<(&str, i16)>,
+    judged: &BTreeSet<&str>,
 ) -> Vec<String> {
     let mut gaps = Vec::new();
     let mut table = "| Key | API | Versions |\n|---|---|---|\n".to_owned();
@@ -25,6 +30,9 @@ pub fn gaps(
             .collect();
         if !missed.is_empty() {
             gaps.push(format!("nothing compared {name} (key {key}) at {missed:?}"));
+        }
+        if !judged.contains(name) && !BEFORE_LOGIN.contains(&name) {
+            gaps.push(format!("nothing compared who may call {name}"));
         }
         let upper = if max > min {
             format!("–{max}")

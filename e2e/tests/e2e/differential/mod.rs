@@ -6,9 +6,9 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `OTTLA_DIFFERENTIAL_ONLY` | Runs the scenarios whose `module::name` holds this text |
-//! | `OTTLA_DIFFERENTIAL_KAFKA` | The address of a running Kafka with id 1 and the settings below |
 //! | `OTTLA_DIFFERENTIAL_SEED` | Replaces the first seed of the random sequences |
 
+mod authorization;
 mod batch;
 mod cluster;
 mod compare;
@@ -18,6 +18,7 @@ mod coverage;
 mod exceptions;
 mod fetch;
 mod idempotence;
+mod line;
 mod positions;
 mod produce;
 mod random;
@@ -36,6 +37,7 @@ use anyhow::{Context, Result};
 use ottla_e2e::{Cluster, Plan, programs};
 use serde_json::json;
 
+use line::Broker;
 use schema::Schemas;
 use session::{Exchange, Session};
 
@@ -53,13 +55,13 @@ const SETTINGS: &[(&str, &str)] = &[
     ("transaction.state.log.num.partitions", "3"),
 ];
 
-/// What makes Kafka keep ACLs, and yet allow everything on a listener without authentication.
+/// What makes Kafka keep ACLs, and yet allow everything to itself and on the plain listener.
 const KAFKA_SETTINGS: &[(&str, &str)] = &[
     (
         "authorizer.class.name",
         "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     ),
-    ("super.users", "User:ANONYMOUS"),
+    ("super.users", "User:ANONYMOUS;User:CN=node,O=Tests"),
 ];
 
 /// Scenarios mostly wait, so several run at once.
@@ -68,6 +70,7 @@ const THREADS: usize = 6;
 /// These keep to their own names, so they can run together.
 const SHARING: &[&[Scenario]] = &[
     random::SCENARIOS,
+    authorization::SCENARIOS,
     cluster::SCENARIOS,
     configs::SCENARIOS,
     coordination::SCENARIOS,
@@ -100,23 +103,17 @@ use scenarios;
 #[tokio::test(flavor = "multi_thread")]
 async fn ottla_answers_every_request_as_kafka_does() -> Result<()> {
     let schemas = schemas().await?;
-    let running = env::var("OTTLA_DIFFERENTIAL_KAFKA").ok();
-    let started = match running {
-        Some(_) => None,
-        None => Some(
-            configured(Cluster::kafka(1), KAFKA_SETTINGS)
-                .start()
-                .await?,
-        ),
-    };
-    let kafka = running.or(started.as_ref().map(Cluster::bootstrap));
-    let ottla = configured(Cluster::under_test(1), &[]).start().await?;
+    let (kafka, ottla) = tokio::try_join!(
+        configured(Cluster::kafka(1), KAFKA_SETTINGS).start(),
+        configured(Cluster::under_test(1), &[]).start(),
+    )?;
     let run = Run {
         schemas: &schemas,
-        addresses: [kafka.context("no Kafka")?, ottla.bootstrap()],
+        brokers: [Broker::of(&kafka)?, Broker::of(&ottla)?],
         started_ms: SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64,
         only: env::var("OTTLA_DIFFERENTIAL_ONLY").unwrap_or_default(),
         compared: Mutex::default(),
+        judged: Mutex::default(),
         findings: Mutex::default(),
     };
     let findings = tokio::task::block_in_place(|| run.all());
@@ -133,7 +130,9 @@ fn configured(plan: Plan, own: &[(&str, &str)]) -> Plan {
     SETTINGS
         .iter()
         .chain(own)
-        .fold(plan, |plan, (name, value)| plan.set(name, value))
+        .fold(plan.secure(true), |plan, (name, value)| {
+            plan.set(name, value)
+        })
 }
 
 async fn schemas() -> Result<Schemas> {
@@ -149,11 +148,13 @@ async fn schemas() -> Result<Schemas> {
 struct Run<'a> {
     schemas: &'a Schemas,
     /// Kafka's, then Ottla's.
-    addresses: [String; 2],
+    brokers: [Broker; 2],
     started_ms: i64,
     only: String,
     /// The API and version of each exchange so far.
     compared: Mutex<Vec<(&'static str, i16)>>,
+    /// The APIs that a user has called so far.
+    judged: Mutex<BTreeSet<&'static str>>,
     findings: Mutex<Vec<String>>,
 }
 
@@ -198,12 +199,13 @@ impl Run<'_> {
             .iter()
             .map(|&Exchange { api, version, .. }| (api, version));
         self.compared.lock().unwrap().extend(calls);
+        self.judged.lock().unwrap().extend(&ottla.judged);
         let named = findings.iter().map(|finding| format!("{name}: {finding}"));
         self.findings.lock().unwrap().extend(named);
     }
 
     fn session(&self, side: usize, name: &str) -> Session<'_> {
-        Session::new(self.schemas, &self.addresses[side], name, self.started_ms)
+        Session::new(self.schemas, &self.brokers[side], name, self.started_ms)
     }
 
     fn uncovered(&self) -> Vec<String> {
@@ -211,6 +213,11 @@ impl Run<'_> {
         let advertised = self
             .session(1, "coverage")
             .quiet("ApiVersions", 0, json!({}));
-        coverage::gaps(self.schemas, &advertised, &compared)
+        coverage::gaps(
+            self.schemas,
+            &advertised,
+            &compared,
+            &self.judged.lock().unwrap(),
+        )
     }
 }

@@ -14,14 +14,14 @@ const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
 
 /// Lets `principal` read a topic.
-fn acl(principal: &str, name: &str, pattern: i8) -> Value {
+pub fn acl(principal: &str, name: &str, pattern: i8) -> Value {
     json!({
         "ResourceType": 2, "ResourceName": name, "ResourcePatternType": pattern,
         "Principal": principal, "Host": "*", "Operation": 3, "PermissionType": 3,
     })
 }
 
-fn filter(principal: &str, name: Value, pattern: i8) -> Value {
+pub fn filter(principal: &str, name: Value, pattern: i8) -> Value {
     json!({
         "ResourceTypeFilter": ANY, "ResourceNameFilter": name, "PatternTypeFilter": pattern,
         "PrincipalFilter": principal, "HostFilter": null, "Operation": ANY, "PermissionType": ANY,
@@ -138,7 +138,7 @@ fn credentials(s: &mut Session) {
 }
 
 /// Part of a filter: `how` is 0 for this name, 1 for the default and 2 for any.
-fn by(kind: &str, how: i8, name: Value) -> Value {
+pub fn by(kind: &str, how: i8, name: Value) -> Value {
     json!({"EntityType": kind, "MatchType": how, "Match": name})
 }
 

@@ -1,7 +1,7 @@
 //! One scenario's conversation with one broker, and its transcript.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, BufMut};
 use serde_json::{Value, json};
 
+use super::line::{Broker, Line, PATIENCE, Party};
 use super::schema::Schemas;
 
 /// What stands for the reply when the broker closes the connection instead.
@@ -17,7 +18,6 @@ pub const CLOSED: &str = "connection closed";
 /// Every name that a scenario makes starts with this.
 pub const NAME_PREFIX: &str = "diff-";
 
-const PATIENCE: Duration = Duration::from_secs(40);
 const CLIENT_ID: &str = "differential";
 
 /// One compared request and its reply.
@@ -66,22 +66,28 @@ impl Topic {
 /// compared calls on both, so wait with [`Self::until`], never with a loop around [`Self::call`].
 pub struct Session<'a> {
     schemas: &'a Schemas,
-    address: &'a str,
+    pub broker: &'a Broker,
+    party: Party,
+    tally: usize,
     pub prefix: String,
-    connections: Vec<Option<TcpStream>>,
+    connections: Vec<Option<Line>>,
     current: usize,
     correlation_id: i32,
     step: String,
     /// The same for both brokers, for record timestamps.
     pub started_ms: i64,
     pub transcript: Vec<Exchange>,
+    /// The APIs that it has called as a user, whom ACLs bind.
+    pub judged: BTreeSet<&'static str>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(schemas: &'a Schemas, address: &'a str, scenario: &str, started_ms: i64) -> Self {
+    pub fn new(schemas: &'a Schemas, broker: &'a Broker, scenario: &str, started_ms: i64) -> Self {
         Self {
             schemas,
-            address,
+            broker,
+            party: Party::Admin,
+            tally: 0,
             prefix: format!(
                 "{NAME_PREFIX}{started_ms:x}-{}--",
                 scenario.replace(['_', ':'], "-")
@@ -92,6 +98,7 @@ impl<'a> Session<'a> {
             step: String::new(),
             started_ms,
             transcript: Vec::new(),
+            judged: BTreeSet::new(),
         }
     }
 
@@ -120,6 +127,18 @@ impl<'a> Session<'a> {
         self.connections.resize_with(count, || None);
         self.current = connection;
         self
+    }
+
+    /// Closes every connection. What follows comes from `party`.
+    pub fn be(&mut self, party: Party) {
+        self.connections.fill_with(|| None);
+        self.party = party;
+    }
+
+    /// A number that is one more each time.
+    pub fn tally(&mut self) -> usize {
+        self.tally += 1;
+        self.tally
     }
 
     /// A call whose reply is compared.
@@ -204,11 +223,10 @@ impl<'a> Session<'a> {
         if schema.is_flexible(version) {
             header.put_u8(0);
         }
-        let len = (header.len() + body.len()) as i32;
-        // A broker that has closed the connection shows as that when the reply is read.
-        let _ = self
-            .stream(self.current)
-            .write_all(&[&len.to_be_bytes(), &*header, body].concat());
+        if matches!(self.party, Party::User(_)) {
+            self.judged.insert(api);
+        }
+        self.line(self.current).send([&header, body].concat());
         Pending {
             connection: self.current,
             correlation_id: self.correlation_id,
@@ -233,17 +251,12 @@ impl<'a> Session<'a> {
         reply
     }
 
-    fn stream(&mut self, connection: usize) -> &mut TcpStream {
-        self.connections[connection].get_or_insert_with(|| {
-            let stream = TcpStream::connect(self.address).expect("the broker listens");
-            stream.set_nodelay(true).unwrap();
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
-            stream
-        })
+    fn line(&mut self, connection: usize) -> &mut Line {
+        self.connections[connection].get_or_insert_with(|| self.broker.dial(&self.party))
     }
 
     fn read(&mut self, pending: &Pending) -> Value {
-        let frame = match read_frame(self.stream(pending.connection)) {
+        let frame = match self.line(pending.connection).read() {
             Ok(frame) => frame,
             Err(error) => {
                 let Pending { api, request, .. } = pending;
@@ -341,12 +354,4 @@ pub fn named_values(object: &Value) -> Value {
     pairs
         .map(|(name, value)| json!({"Name": name, "Value": value}))
         .collect()
-}
-
-fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let mut len = [0; 4];
-    stream.read_exact(&mut len)?;
-    let mut frame = vec![0; u32::from_be_bytes(len) as usize];
-    stream.read_exact(&mut frame)?;
-    Ok(frame)
 }

@@ -15,7 +15,7 @@ pub const SCENARIOS: &[Scenario] = scenarios![find_coordinator];
 const TRANSACTIONAL_ID_NOT_FOUND: i64 = 105;
 
 /// Waits until the broker has made and loaded every partition of both internal topics.
-fn await_coordinators(s: &mut Session) {
+pub fn await_coordinators(s: &mut Session) {
     for kind in [0, 1] {
         let request = json!({"Key": "any", "KeyType": kind});
         s.until("FindCoordinator", 1, request, |reply| {
@@ -39,7 +39,7 @@ fn await_coordinators(s: &mut Session) {
 }
 
 /// A call at the newest version.
-fn newest(s: &mut Session, api: &'static str, request: Value) -> Value {
+pub fn newest(s: &mut Session, api: &'static str, request: Value) -> Value {
     s.call(api, s.newest(api), request)
 }
 
