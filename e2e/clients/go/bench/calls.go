@@ -147,6 +147,7 @@ func gzipBatch(count, recordBytes int) []byte {
 	}
 	batch := header.AppendTo(nil)
 	binary.BigEndian.PutUint32(batch[lengthEnd-4:], uint32(len(batch)-lengthEnd))
-	binary.BigEndian.PutUint32(batch[checksumEnd-4:], crc32.Checksum(batch[checksumEnd:], castagnoli))
+	checksum := crc32.Checksum(batch[checksumEnd:], castagnoli)
+	binary.BigEndian.PutUint32(batch[checksumEnd-4:], checksum)
 	return batch
 }

@@ -17,7 +17,7 @@ const (
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // corpus is the text that values are cut from. It is the same in every run: a shop's events as
-// JSON, which lz4 shrinks to about a third and zstd to a fifth.
+// JSON, which compress as real ones do.
 type corpus []byte
 
 func newCorpus() (text corpus) {

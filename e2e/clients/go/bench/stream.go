@@ -71,7 +71,8 @@ func (j job) producers() (producers []*kgo.Client) {
 		"lz4":  kgo.Lz4Compression(),
 		"zstd": kgo.ZstdCompression(),
 	}
-	partitioner := kgo.UniformBytesPartitioner(j.Load.BatchSize, false, j.Load.Spread == "skewed", nil)
+	byKey := j.Load.Spread == "skewed"
+	partitioner := kgo.UniformBytesPartitioner(j.Load.BatchSize, false, byKey, nil)
 	if j.Load.Spread == "round-robin" {
 		partitioner = kgo.RoundRobinPartitioner()
 	}
@@ -94,7 +95,8 @@ func (j job) producers() (producers []*kgo.Client) {
 
 // write hands the records to the producers in turn, and waits until all are acknowledged.
 func (j job) write(producers []*kgo.Client) (written ledger) {
-	spare := sync.Pool{New: func() any { return &kgo.Record{Value: make([]byte, j.Load.RecordBytes)} }}
+	size := j.Load.RecordBytes
+	spare := sync.Pool{New: func() any { return &kgo.Record{Value: make([]byte, size)} }}
 	acknowledged := func(record *kgo.Record, err error) {
 		check(err)
 		counts.done.Add(1)

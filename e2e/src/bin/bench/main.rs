@@ -18,7 +18,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use ottla_e2e::Product;
@@ -73,6 +73,14 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse();
+    // Returning, and not dying of the signal, removes gigabytes of logs and the mounts.
+    tokio::select! {
+        outcome = compare(&args) => outcome,
+        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+    }
+}
+
+async fn compare(args: &Args) -> Result<()> {
     ensure!(!args.seconds.is_zero(), "--seconds must be above zero");
     let output = args.output.clone();
     let output = output.unwrap_or_else(|| sources().with_file_name("target").join("bench"));
@@ -89,12 +97,12 @@ async fn main() -> Result<()> {
     let mut failed = Vec::new();
     for &side in &args.sides {
         let mut bench = Bench {
-            args: &args,
+            args,
             ottla: ottla.clone(),
             side,
             stage: None,
         };
-        for row in ROWS.iter().filter(|row| is_chosen(&args, side, row)) {
+        for row in ROWS.iter().filter(|row| is_chosen(args, side, row)) {
             let mut figures = Figures::default();
             let outcome = bench.run(row, &mut figures).await;
             let at = started.elapsed().as_secs();

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ottla_e2e::{Cluster, Product, eventually};
+use ottla_wire::TopicId;
 use tokio::time::sleep;
 
 use crate::clients::{Clients, Load};
@@ -125,7 +126,18 @@ impl Stage {
     /// Deletes the topics, and waits until the brokers and the disk are done with that.
     pub async fn clear(&mut self) -> Result<()> {
         for name in std::mem::take(&mut self.topics) {
-            self.cluster.client().delete_topic(&name).await?;
+            let mut client = self.cluster.client();
+            let id = TopicId(client.topic(&name).await?.topic_id);
+            client.delete_topic(&name).await?;
+            // Ottla names a topic's folder for its id.
+            for node in self.cluster.ids().map(|node| self.cluster.node(node)) {
+                let folder = node.data_dir().join(format!("topics/{id}"));
+                eventually("a deleted topic to go", async || {
+                    ensure!(!folder.exists(), "{} is there", folder.display());
+                    Ok(())
+                })
+                .await?;
+            }
         }
         self.await_deletions().await?;
         self.settle().await
