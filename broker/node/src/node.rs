@@ -363,6 +363,7 @@ impl Node {
     }
 
     /// Timers come after the turn's input, so a node that was paused first reads what it missed.
+    /// What another shard has yet to read matters only after a pause that gets the node fenced.
     fn keep_time(&mut self) {
         let now = self.now.moment;
         self.replicas.sweep();

@@ -12,6 +12,7 @@ use ottla_wire::NodeId;
 use crate::hub::Hub;
 use crate::mailbox::{Mail, Mailbox};
 use crate::shard::Shard;
+use crate::sockets::ClientMemory;
 use crate::{Clock, Stream, Threads};
 
 #[derive(Debug)]
@@ -83,9 +84,10 @@ fn run(
     mailboxes: &[Arc<Mailbox>],
     clock: Clock,
 ) -> io::Result<Result<(), String>> {
-    let hub = Mutex::new(hub);
+    let (hub, memory) = (Mutex::new(hub), ClientMemory::default());
     let shards = polls.into_iter().enumerate();
-    let shards = shards.map(|(index, poll)| Shard::new(index, poll, &hub, mailboxes, clock));
+    let shards =
+        shards.map(|(index, poll)| Shard::new(index, poll, &hub, &memory, mailboxes, clock));
     thread::scope(|scope| {
         let threads = shards.enumerate().map(|(index, shard)| {
             let builder = thread::Builder::new().name(format!("shard-{index}"));

@@ -257,7 +257,7 @@ impl<'a> Hub<'a> {
         self.places.remove(&party);
     }
 
-    fn route(&mut self, order: Order) {
+    pub fn route(&mut self, order: Order) {
         if let Some(shard) = order.party().and_then(|party| self.places.get(&party)) {
             self.order(*shard, order);
         }

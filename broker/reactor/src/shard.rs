@@ -12,7 +12,7 @@ use ottla_wire::{Moment, Now};
 use crate::balance::{self, Load};
 use crate::hub::{Hub, Order};
 use crate::mailbox::{MAILBOX, Mail, Mailbox};
-use crate::sockets::{Party, Socket, Sockets};
+use crate::sockets::{ClientMemory, Party, Socket, Sockets};
 use crate::workers::{self, Workers};
 use crate::{Clock, Command, Stream};
 
@@ -27,7 +27,7 @@ const UNPACK_TIME: Duration = Duration::from_millis(500);
 pub(crate) struct Shard<'a, 'h> {
     index: usize,
     poll: Poll,
-    sockets: Sockets,
+    sockets: Sockets<'a>,
     hub: &'a Mutex<Hub<'h>>,
     mailboxes: &'a [Arc<Mailbox>],
     workers: Arc<Workers>,
@@ -48,6 +48,7 @@ impl<'a, 'h> Shard<'a, 'h> {
         index: usize,
         poll: Poll,
         hub: &'a Mutex<Hub<'h>>,
+        memory: &'a ClientMemory,
         mailboxes: &'a [Arc<Mailbox>],
         clock: Clock,
     ) -> Self {
@@ -55,7 +56,7 @@ impl<'a, 'h> Shard<'a, 'h> {
         Self {
             index,
             poll,
-            sockets: Sockets::new(),
+            sockets: Sockets::new(memory),
             hub,
             mailboxes,
             workers,
@@ -110,7 +111,8 @@ impl<'a, 'h> Shard<'a, 'h> {
         if self.has_input || self.sockets.ready_count() > 0 {
             return Some(Duration::ZERO);
         }
-        Some(self.deadline? - self.clock.now().moment)
+        let deadlines = [self.deadline, self.sockets.next_deadline()];
+        Some(deadlines.into_iter().flatten().min()? - self.clock.now().moment)
     }
 
     /// Acts under the lock, and then does all that the node has for this shard.
@@ -190,6 +192,7 @@ impl<'a, 'h> Shard<'a, 'h> {
     fn adopt(&mut self, party: Party, socket: io::Result<Socket>) {
         if let Err(error) = socket.and_then(|it| self.sockets.insert(it, self.poll.registry())) {
             tracing::warn!(%error, "could not take a connection");
+            self.sockets.remove(party);
             self.visit(|hub, now| hub.handle_broken(now, party));
         }
     }
@@ -236,7 +239,7 @@ impl<'a, 'h> Shard<'a, 'h> {
         let me = self.index;
         let (deadline, is_behind, has_stopped) = self.visit(|hub, now| {
             let deadline = hub.finish_turn(now, me);
-            let is_behind = hub.node.store().is_backlogged();
+            let is_behind = !hub.node.has_room_to_produce();
             (deadline, is_behind, hub.outcome.is_some())
         });
         (self.deadline, self.has_input) = (deadline, false);
@@ -248,7 +251,9 @@ impl<'a, 'h> Shard<'a, 'h> {
         for (party, error) in broken {
             self.handle_broken(party, &error);
         }
-        self.sockets.grant_room(now);
+        for party in self.sockets.grant_room(now) {
+            self.with_hub(|hub, _| hub.route(Order::Resume(party)));
+        }
         has_stopped
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -23,6 +25,20 @@ const UNSENT_LIMIT: usize = 256 << 10;
 const ALL_UNSENT_LIMIT: usize = 128 << 20;
 const STUCK_ROUNDS: u32 = 3;
 const POLICE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The memory that clients tie up, on all shards together.
+#[derive(Default)]
+pub(crate) struct ClientMemory {
+    intake: Mutex<Intake>,
+    /// In replies, as of each shard's last round of policing.
+    unsent: AtomicUsize,
+}
+
+impl ClientMemory {
+    fn intake(&self) -> MutexGuard<'_, Intake> {
+        self.intake.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// Who is at the other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +95,7 @@ impl Socket {
     }
 
     /// Whether more of the frame under way may be read. If it needs room, this asks for it.
-    fn has_room(&mut self, now: Moment, intake: &mut Intake) -> bool {
+    fn has_room(&mut self, now: Moment, memory: &ClientMemory) -> bool {
         let large = self
             .channel
             .awaited()
@@ -87,6 +103,7 @@ impl Socket {
         let (Party::Client(id), Some(bytes)) = (self.party, large) else {
             return true;
         };
+        let mut intake = memory.intake();
         if std::mem::replace(&mut self.large, Large::Asked) == Large::None {
             intake.ask(now, id, bytes);
         }
@@ -94,45 +111,51 @@ impl Socket {
     }
 }
 
-pub(crate) struct Sockets {
+pub(crate) struct Sockets<'a> {
     sockets: Slab<Socket>,
     keys: FxHashMap<Party, usize>,
     /// To be read this turn, and to be flushed at its end.
     ready: VecDeque<Party>,
     unsent: Vec<Party>,
     scratch: Vec<u8>,
-    intake: Intake,
+    memory: &'a ClientMemory,
+    /// This shard's part of the unsent replies in `memory`.
+    unsent_memory: usize,
     next_policing: Moment,
 }
 
-impl Sockets {
-    pub fn new() -> Self {
+impl<'a> Sockets<'a> {
+    pub fn new(memory: &'a ClientMemory) -> Self {
         Self {
             sockets: Slab::new(),
             keys: FxHashMap::default(),
             ready: VecDeque::new(),
             unsent: Vec::new(),
             scratch: vec![0; SCRATCH_BYTES],
-            intake: Intake::default(),
+            memory,
+            unsent_memory: 0,
             next_policing: Moment::default(),
         }
     }
 
     /// Takes a new socket, or one that another shard has given up. The poller then reports what it
-    /// is ready for, which has it flushed.
+    /// is ready for, which has it flushed. After an error it has to be removed.
     pub fn insert(&mut self, mut socket: Socket, registry: &Registry) -> io::Result<()> {
         let (party, vacant) = (socket.party, self.sockets.vacant_entry());
         let interest = Interest::READABLE | Interest::WRITABLE;
-        registry.register(&mut socket.channel.tcp, Token(vacant.key()), interest)?;
+        let registered = registry.register(&mut socket.channel.tcp, Token(vacant.key()), interest);
         self.keys.insert(party, vacant.key());
         vacant.insert(socket);
         self.resume(party);
-        Ok(())
+        registered
     }
 
     /// Closes the socket, after one try at sending what it has left.
     pub fn remove(&mut self, party: Party) {
         if let Some(socket) = self.take(party) {
+            if let (Party::Client(id), Large::Asked | Large::Delivered) = (party, socket.large) {
+                self.memory.intake().release(id);
+            }
             socket.channel.close(&mut self.scratch);
         }
     }
@@ -147,10 +170,7 @@ impl Sockets {
 
     fn take(&mut self, party: Party) -> Option<Socket> {
         let mut socket = self.sockets.remove(self.keys.remove(&party)?);
-        if let (Party::Client(id), Large::Asked | Large::Delivered) = (party, socket.large) {
-            self.intake.release(id);
-        }
-        (socket.large, socket.in_ready, socket.in_unsent) = (Large::None, false, false);
+        (socket.in_ready, socket.in_unsent) = (false, false);
         Some(socket)
     }
 
@@ -224,14 +244,14 @@ impl Sockets {
         if let Party::Client(id) = party {
             if socket.large == Large::Delivered {
                 socket.large = Large::None;
-                self.intake.release(id);
+                self.memory.intake().release(id);
             }
             if socket.channel.unsent() > UNSENT_LIMIT {
                 return Ok(None);
             }
         }
         while !socket.channel.has_frame() && socket.is_readable && *budget > 0 {
-            if !socket.has_room(now, &mut self.intake) {
+            if !socket.has_room(now, self.memory) {
                 return Ok(None);
             }
             let received = socket.channel.receive(&mut self.scratch, limit)?;
@@ -245,11 +265,17 @@ impl Sockets {
         Ok(frame)
     }
 
-    /// Lets the clients whose large requests now have room be read.
-    pub fn grant_room(&mut self, now: Moment) {
-        while let Some(id) = self.intake.grant(now) {
-            self.resume(Party::Client(id));
-        }
+    /// The clients, of any shard, whose large requests now have room and may be read.
+    pub fn grant_room(&self, now: Moment) -> Vec<Party> {
+        let mut intake = self.memory.intake();
+        std::iter::from_fn(|| intake.grant(now))
+            .map(Party::Client)
+            .collect()
+    }
+
+    /// When [`Self::police`] is due, even if nothing else happens.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        (!self.sockets.is_empty() || self.unsent_memory > 0).then_some(self.next_policing)
     }
 
     /// The clients to close because they tie up memory that others need. While the node is behind,
@@ -260,9 +286,10 @@ impl Sockets {
         }
         self.next_policing = now + POLICE_INTERVAL;
         let offence = |party, what| (party, io::Error::new(io::ErrorKind::InvalidData, what));
-        let slow = self.intake.overdue(now).filter(|_| !is_node_behind);
-        let slow = slow.map(|id| offence(Party::Client(id), "it sends a large request too slowly"));
-        let mut offenders: Vec<_> = slow.collect();
+        let mut offenders: Vec<_> = (self.memory.intake().overdue(now).map(Party::Client))
+            .filter(|party| !is_node_behind && self.keys.contains_key(party))
+            .map(|party| offence(party, "it sends a large request too slowly"))
+            .collect();
 
         let is_owed = |socket: &&mut Socket| {
             matches!(socket.party, Party::Client(_)) && socket.channel.unsent() > 0
@@ -273,10 +300,10 @@ impl Sockets {
             .map(|(_, socket)| socket)
             .filter(is_owed)
             .collect();
-        let mut unsent: usize = owed
-            .iter()
-            .map(|socket| socket.channel.unsent_memory())
-            .sum();
+        let ours = owed.iter().map(|it| it.channel.unsent_memory()).sum();
+        let change = usize::wrapping_sub(ours, std::mem::replace(&mut self.unsent_memory, ours));
+        let mut unsent =
+            (self.memory.unsent.fetch_add(change, Ordering::Relaxed)).wrapping_add(change);
         for socket in owed {
             socket.stuck_rounds += 1;
             if socket.stuck_rounds > STUCK_ROUNDS && unsent > ALL_UNSENT_LIMIT {

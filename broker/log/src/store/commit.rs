@@ -17,7 +17,7 @@ use crate::segment::Extent;
 
 /// What a record is counted as, beyond any batch.
 const RECORD_BYTES: usize = 24;
-/// A commit keeps no more than this between rounds.
+/// A commit keeps no more than this after a small round.
 const KEPT_BUFFER_BYTES: usize = 2 << 20;
 const KEPT_RECORDS: usize = 4096;
 /// How many times its usual length a journal file may reach.
@@ -154,7 +154,10 @@ impl Commit {
         }
         self.round.records.clear();
         self.round.records.shrink_to(KEPT_RECORDS);
-        self.buffer.shrink(KEPT_BUFFER_BYTES);
+        // While rounds stay large, a new buffer for each would cost a page fault a block.
+        if self.round.bytes < KEPT_BUFFER_BYTES / 2 {
+            self.buffer.shrink(KEPT_BUFFER_BYTES);
+        }
         Ok(())
     }
 

@@ -6,11 +6,9 @@ mod backup;
 mod delete_records;
 mod describe;
 mod fetch;
-mod fetch_session;
 mod locate;
 mod offsets;
 mod produce;
-mod validation;
 
 use std::collections::VecDeque;
 use std::error::Error;
@@ -21,13 +19,14 @@ use ottla_wire::Payload;
 use ottla_wire::api::{self, ApiKey, Header};
 use rustc_hash::FxHashMap;
 
-use self::fetch_session::Fetches;
-pub use self::validation::{Validated, Validation};
+use self::fetch::Fetches;
+pub use self::produce::{Validated, Validation};
 use crate::clients::{ConnId, RequestId};
 use crate::{Node, Output, coordination};
 
 /// The client's timeout is for replication, so one that waits only for our disk gets at least this.
 const MIN_SYNC_TIMEOUT_MS: i32 = 30_000;
+const MOST_VALIDATING_BYTES: usize = 8 << 20;
 
 /// Starts a request. An error means that it can't be understood, which ends its connection.
 type Handler = fn(&mut Node, RequestId, Header, BytesMut) -> Handled;
@@ -70,6 +69,7 @@ pub(crate) struct Requests {
     unserved: Vec<ConnId>,
     /// Connections whose next Produce waits for the disk to catch up, in turn.
     stalled: VecDeque<ConnId>,
+    validating_bytes: usize,
 }
 
 impl Requests {
@@ -83,6 +83,7 @@ impl Requests {
             creations: FxHashMap::default(),
             unserved: Vec::new(),
             stalled: VecDeque::new(),
+            validating_bytes: 0,
         }
     }
 }
@@ -119,7 +120,7 @@ impl Node {
             self.requests.unserved.push(id);
             return self.clients.hold(id, header, body);
         }
-        if header.key == ApiKey::Produce as i16 && self.store().is_backlogged() {
+        if header.key == ApiKey::Produce as i16 && !self.has_room_to_produce() {
             self.requests.stalled.push_back(id);
             return self.clients.hold(id, header, body);
         }
@@ -182,8 +183,13 @@ impl Node {
         true
     }
 
+    /// Requests that are being validated are in no log yet, so the store can't count them.
+    pub fn has_room_to_produce(&self) -> bool {
+        !self.store().is_backlogged() && self.requests.validating_bytes < MOST_VALIDATING_BYTES
+    }
+
     fn next_unblocked(&mut self) -> Option<ConnId> {
-        let has_room = !self.store().is_backlogged();
+        let has_room = self.has_room_to_produce();
         let stalled = self.requests.stalled.pop_front_if(|_| has_room);
         stalled
             .or_else(|| self.requests.unserved.pop_if(|_| self.is_serving))

@@ -85,6 +85,22 @@ fn a_request_that_is_out_of_time_has_only_its_first_compressed_batch_unpacked() 
 }
 
 #[test]
+fn writes_that_are_being_validated_count_toward_the_backlog() {
+    let mut cluster = Cluster::new();
+    cluster.member(1).validations_wait = true;
+    let value = "x".repeat(1_000_000);
+    for _ in 0..9 {
+        assert!(cluster.member(1).node.has_room_to_produce());
+        cluster.write(1, 1, &value);
+    }
+    assert!(!cluster.member(1).node.has_room_to_produce());
+    let held = cluster.write(1, 1, "last");
+    cluster.member(1).validations_wait = false;
+    cluster.run();
+    assert_eq!(cluster.written(&held), Some(Ok(9)));
+}
+
+#[test]
 fn a_write_whose_sender_has_left_is_still_appended() {
     let mut cluster = Cluster::new();
     cluster.member(1).validations_wait = true;

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::fetch::Poll;
+use super::Poll;
 use crate::clients::RequestId;
 
 const UNUSED_LIMIT: Duration = Duration::from_secs(120);
@@ -80,7 +80,7 @@ pub(super) fn is_full(request: &fetch::Request) -> bool {
 }
 
 impl Fetches {
-    pub(super) fn new(seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         Self {
             sessions: Slab::new(),
             entries: Slab::new(),

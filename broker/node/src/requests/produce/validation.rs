@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use ottla_wire::{BatchHeader, Compression, ErrorCode, PartitionId, Refusal, Rules, validate};
 
-use super::produce::{Pending, Place};
+use super::{Pending, Place};
 use crate::clients::{ConnId, RequestId};
 
 /// A request's batches, and the rules of their topics. It needs nothing of the node, so any number
@@ -14,6 +14,8 @@ pub struct Validation {
     pub(super) pending: Pending,
     pub(super) offers: Vec<Offer>,
     pub(super) unix_ms: i64,
+    /// The size of the request.
+    pub(super) bytes: usize,
 }
 
 /// For [`crate::Node::handle_validated`].

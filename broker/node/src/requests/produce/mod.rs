@@ -1,4 +1,8 @@
-//! Produce: have the batches validated, append, and answer once the batches are as durable as the client asked.
+//! Produce: have the batches validated, append them, and answer once they are as durable as the
+//! client asked.
+
+mod transactions;
+mod validation;
 
 use bytes::BytesMut;
 use kafka_protocol::protocol::StrBytes;
@@ -11,17 +15,18 @@ use ottla_wire::{
     TimestampType, Topic, TopicId,
 };
 
-use super::validation::{Offer, Validated, Validation};
+use self::transactions::verification;
+use self::validation::Offer;
+pub use self::validation::{Validated, Validation};
 use super::{Handled, MIN_SYNC_TIMEOUT_MS};
 use crate::clients::RequestId;
-use crate::coordination::Verification;
 use crate::replication::{Durability, Waiter};
 use crate::{Node, Output};
 
 const FIRST_VERSION_OF_TRANSACTIONS_V2: i16 = 12;
 
 /// A topic and a partition of a request, by their positions in it.
-pub(super) type Place = (u32, u32);
+type Place = (u32, u32);
 
 #[derive(Debug)]
 pub(super) struct Pending {
@@ -88,7 +93,8 @@ impl Node {
         header: Header,
         body: BytesMut,
     ) -> Handled {
-        self.charge(request.connection, &header, body.len());
+        let bytes = body.len();
+        self.charge(request.connection, &header, bytes);
         let asked = produce::Request::parse(body, header.version)?;
         let whole = self.authorize_transaction(request, &asked);
         let least = match asked.acks {
@@ -109,11 +115,13 @@ impl Node {
             pending,
             offers: Vec::new(),
             unix_ms: self.now.unix_ms,
+            bytes,
         };
         for topic in asked.topics {
             let id = whole.and_then(|()| self.resolve_for(request, Operation::Write, &topic.topic));
             self.offer_topic(&mut validation, id, topic);
         }
+        self.requests.validating_bytes += bytes;
         self.clients.set_validating(request.connection, true);
         self.output(Output::Validate(Box::new(validation)));
         Ok(())
@@ -164,6 +172,7 @@ impl Node {
     /// Appends what passed. Leaders and topics may have changed meanwhile, which the append finds.
     pub(crate) fn append_validated(&mut self, Validated(validation): Validated) {
         let (request, mut pending) = (validation.request, validation.pending);
+        self.requests.validating_bytes -= validation.bytes;
         for offer in validation.offers {
             let (place, partition, is_one_batch) =
                 (offer.place, offer.partition, offer.is_one_batch);
@@ -229,27 +238,6 @@ impl Node {
         })
     }
 
-    /// A batch from a stale producer epoch opens nothing: the log refuses it.
-    fn opens_transaction(
-        &self,
-        Checked {
-            partition, header, ..
-        }: &Checked,
-    ) -> bool {
-        let Some(producer) = header.producer_id().filter(|_| header.is_transactional()) else {
-            return false;
-        };
-        let log = self
-            .replicas
-            .get(*partition)
-            .map(|replica| self.replicas.log(replica));
-        log.and_then(|log| log.producer(producer))
-            .is_none_or(|known| {
-                let epoch = header.producer_epoch();
-                epoch > known.epoch || (epoch == known.epoch && known.transaction_start.is_none())
-            })
-    }
-
     fn append(&mut self, request: RequestId, pending: &mut Pending, checked: Checked) {
         let Checked {
             place,
@@ -296,29 +284,6 @@ impl Node {
             counters
                 .received_records
                 .inc_by(header.record_count() as u64);
-        }
-    }
-
-    /// Appends what waited for a transaction's coordinator, given its verdict on each partition in
-    /// the order of the [`Verification`].
-    pub(crate) fn resume_produce(&mut self, request: RequestId, verdicts: &[Option<ErrorCode>]) {
-        let Some(mut pending) = self.requests.produces.remove(&request) else {
-            return;
-        };
-        for (checked, verdict) in std::mem::take(&mut pending.unverified)
-            .into_iter()
-            .zip(verdicts)
-        {
-            match verdict {
-                Some(code) => pending.settle(checked.place, Err(refusal(*code))),
-                None => self.append(request, &mut pending, checked),
-            }
-        }
-        let is_done = pending.waiting == 0;
-        self.requests.produces.insert(request, pending);
-        self.clients.share(request);
-        if is_done {
-            self.finish_produce(request);
         }
     }
 
@@ -381,41 +346,4 @@ impl Node {
             None => self.answer(request, Payload::default()),
         }
     }
-}
-
-/// What to ask the transaction's coordinator, if anything. Batches that it can't vouch for, having
-/// no transactional id or another producer than the first, are refused here.
-fn verification(pending: &mut Pending) -> Option<Verification> {
-    let transactional_id = pending.transactional_id.take();
-    let producer_of = |checked: &Checked| {
-        (
-            checked.header.producer_id(),
-            checked.header.producer_epoch(),
-        )
-    };
-    let first = producer_of(pending.unverified.first()?);
-    let is_foreign =
-        |checked: &mut Checked| transactional_id.is_none() || producer_of(checked) != first;
-    for checked in pending
-        .unverified
-        .extract_if(.., is_foreign)
-        .collect::<Vec<_>>()
-    {
-        let code = match transactional_id {
-            Some(_) => ErrorCode::InvalidProducerIdMapping,
-            None => ErrorCode::TransactionalIdAuthorizationFailed,
-        };
-        pending.settle(checked.place, Err(refusal(code)));
-    }
-    Some(Verification {
-        transactional_id: transactional_id?.to_string(),
-        producer: first.0?,
-        epoch: first.1,
-        produce_version: pending.header.version,
-        partitions: pending
-            .unverified
-            .iter()
-            .map(|checked| checked.partition)
-            .collect(),
-    })
 }

@@ -1,25 +1,27 @@
 //! Fetch: gather committed records until there are enough, or the client's wait is over.
 
+mod reply;
+mod session;
+mod source;
+
 use bytes::BytesMut;
 use kafka_protocol::protocol::StrBytes;
-use ottla_log::{LogId, Lookup, Read, ReadError, Slice, Ticket};
+use ottla_log::{Lookup, Read, ReadError, Slice, Ticket};
 use ottla_metadata::access::Operation;
-use ottla_wire::api::{ApiKey, Header};
+use ottla_wire::api::Header;
 use ottla_wire::fetch::{self, Bounds, Outcome};
-use ottla_wire::{
-    BatchHeader, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Payload, Topic,
-};
+use ottla_wire::{BatchHeader, ErrorCode, Offset, PartitionId, Payload};
 
+pub(crate) use self::session::Fetches;
+use self::session::{EntryKey, SessionKey, is_full};
 use super::Handled;
-use super::fetch_session::{EntryKey, SessionKey, is_full};
 use crate::Node;
 use crate::clients::RequestId;
-use crate::replication::Replica;
 
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 
 /// A fetch under way.
-pub(super) struct Poll {
+struct Poll {
     pub request: RequestId,
     pub is_woken: bool,
     header: Header,
@@ -98,19 +100,6 @@ impl Poll {
                 .for_each(|chunk| answer.outcome.records.push(chunk));
         }
         answer.next = slice.next;
-    }
-}
-
-/// Kafka lists no aborted transactions, rather than null, for a partition that it never reads.
-fn refusal(index: i32, code: ErrorCode) -> Outcome {
-    use ErrorCode::{TopicAuthorizationFailed, UnknownTopicId, UnknownTopicOrPartition};
-    let is_unread = matches!(
-        code,
-        UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed
-    );
-    Outcome {
-        aborted: is_unread.then(Vec::new),
-        ..Outcome::error(index, code)
     }
 }
 
@@ -328,176 +317,5 @@ impl Node {
             });
             poll.answers.len() - 1
         })
-    }
-
-    /// The log to read, its bounds and any nearer replica; or else the partition's whole answer.
-    fn locate(
-        &self,
-        partition: Result<PartitionId, ErrorCode>,
-        wanted: &fetch::Partition,
-        poll: &Poll,
-    ) -> Result<(PartitionId, LogId, Bounds, Option<NodeId>), Box<Outcome>> {
-        let refuse = |code| Box::new(refusal(wanted.index, code));
-        let id = partition.map_err(refuse)?;
-        let epoch = wanted.current_leader_epoch.max(LeaderEpoch::NONE);
-        let replica = self.replica(id, epoch).map_err(refuse)?;
-        let bounds = self.bounds(replica);
-        if let Some(diverging) = self.divergence(replica, wanted).map_err(refuse)? {
-            let mut outcome = Outcome::new(wanted.index, bounds, Payload::default());
-            outcome.diverging = Some(diverging);
-            return Err(Box::new(outcome));
-        }
-        self.check_readable(id, replica, wanted, poll)
-            .map_err(refuse)?;
-        let nearer = self.nearer_replica(replica, wanted, &poll.rack);
-        Ok((id, replica.log, bounds, nearer))
-    }
-
-    /// Where the log parts from what a reader has, if the reader names the last epoch that it saw.
-    fn divergence(
-        &self,
-        replica: &Replica,
-        wanted: &fetch::Partition,
-    ) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
-        let last = wanted.last_fetched_epoch;
-        if last <= LeaderEpoch::NONE || replica.leader().is_none() {
-            return Ok(None);
-        }
-        let log = self.replicas.log(replica);
-        let shared = log.epoch_end(last).filter(|_| wanted.offset >= log.start());
-        let (epoch, end) = shared.ok_or(ErrorCode::OffsetOutOfRange)?;
-        Ok((epoch < last || end < wanted.offset).then_some((epoch, end)))
-    }
-
-    fn check_readable(
-        &self,
-        id: PartitionId,
-        replica: &Replica,
-        wanted: &fetch::Partition,
-        poll: &Poll,
-    ) -> Result<(), ErrorCode> {
-        let log = self.replicas.log(replica);
-        let in_range = (log.start()..=log.end()).contains(&wanted.offset);
-        if replica.leader().is_some() {
-            return in_range.then_some(()).ok_or(ErrorCode::OffsetOutOfRange);
-        }
-        // Only the leader may say that an offset is out of range: the client would skip or repeat.
-        let in_sync = || {
-            self.image
-                .partition(id)
-                .is_some_and(|state| state.isr.contains(&self.config.id))
-        };
-        let serves = !poll.rack.is_empty() && in_range && replica.is_following() && in_sync();
-        serves.then_some(()).ok_or(ErrorCode::NotLeaderOrFollower)
-    }
-
-    fn bounds(&self, replica: &Replica) -> Bounds {
-        let log = self.replicas.log(replica);
-        Bounds {
-            log_start: log.start(),
-            last_stable: log.last_stable(),
-            high_watermark: log.committed(),
-        }
-    }
-
-    /// A follower in the consumer's rack, unless the leader is there too.
-    fn nearer_replica(
-        &self,
-        replica: &Replica,
-        wanted: &fetch::Partition,
-        rack: &str,
-    ) -> Option<NodeId> {
-        let in_rack = |id: &NodeId| {
-            self.image
-                .broker(*id)
-                .is_some_and(|b| b.rack.as_deref() == Some(rack))
-        };
-        if rack.is_empty() || !self.settings.fetches_from_nearest() || in_rack(&self.config.id) {
-            return None;
-        }
-        replica
-            .leader()?
-            .followers_holding(wanted.offset)
-            .find(in_rack)
-    }
-
-    fn finish_fetch(&mut self, key: SessionKey, mut poll: Poll) {
-        let fetches = &mut self.requests.fetches;
-        fetches.polls.remove(&poll.request);
-        let mut reply = fetch::Reply {
-            session_id: fetches.session(key).id,
-            ..Default::default()
-        };
-        // The next fetch looks at these again, and first at those that there was no room for.
-        for had_records in [false, true].into_iter().filter(|_| reply.session_id != 0) {
-            let answers = poll
-                .answers
-                .iter()
-                .filter(|a| a.outcome.records.is_empty() != had_records);
-            answers.for_each(|answer| fetches.mark(answer.entry));
-        }
-        if !poll.is_full {
-            poll.answers.sort_by(|a, b| {
-                fetches
-                    .entry(a.entry)
-                    .topic
-                    .cmp(&fetches.entry(b.entry).topic)
-            });
-        }
-        for answer in poll.answers {
-            self.report(poll.request, answer, &mut reply);
-        }
-        if reply.session_id == 0 {
-            self.requests.fetches.end(key);
-        }
-        let outcomes = reply.topics.iter().flat_map(|topic| &topic.partitions);
-        let (connection, bytes) = (poll.request.connection, outcomes.map(|it| it.records.len()));
-        self.charge(connection, &poll.header, bytes.sum());
-        reply.throttle_time_ms = self.throttle_ms(connection);
-        self.answer(poll.request, reply.encode(&poll.header));
-    }
-
-    fn report(&mut self, request: RequestId, answer: Answer, reply: &mut fetch::Reply) {
-        let Answer {
-            entry: key,
-            mut outcome,
-            ..
-        } = answer;
-        let entry = self.requests.fetches.entry_mut(key);
-        entry.answer = None;
-        let before = std::mem::replace(
-            &mut entry.reported,
-            outcome.error.is_none().then_some(outcome.bounds),
-        );
-        let redirects = outcome.preferred_replica.is_some() || outcome.diverging.is_some();
-        if before == Some(outcome.bounds) && !redirects && outcome.records.is_empty() {
-            return;
-        }
-        let entry = self.requests.fetches.entry(key);
-        if let Some(topic) = entry
-            .watching
-            .and_then(|partition| self.topics.get(&partition.topic))
-        {
-            topic
-                .counters
-                .sent_bytes
-                .inc_by(outcome.records.len() as u64);
-        }
-        self.clients
-            .metrics
-            .count_error(ApiKey::Fetch, outcome.error);
-        let named = (&entry.topic, outcome.index);
-        outcome.leader = self.leader_hint(request, named, outcome.error, &mut reply.endpoints);
-        match reply
-            .topics
-            .last_mut()
-            .filter(|last| last.topic == entry.topic)
-        {
-            Some(last) => last.partitions.push(outcome),
-            None => reply.topics.push(Topic {
-                topic: entry.topic.clone(),
-                partitions: vec![outcome],
-            }),
-        }
     }
 }
