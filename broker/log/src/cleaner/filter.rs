@@ -16,7 +16,7 @@ pub struct Filter {
     /// Tombstones and markers go only if their batch ends at or below this offset.
     horizon: Offset,
     aborted: AbortedRanges,
-    producers: BTreeMap<ProducerId, Box<Producer>>,
+    producers: BTreeMap<ProducerId, Producer>,
     pub next_removal: Option<Removal>,
     /// The end of the last batch that lost a tombstone or a marker to time.
     pub expired_to: Offset,
@@ -29,7 +29,7 @@ impl Filter {
         delete_retention_ms: i64,
         horizon: Offset,
         aborted: AbortedRanges,
-        producers: BTreeMap<ProducerId, Box<Producer>>,
+        producers: BTreeMap<ProducerId, Producer>,
     ) -> Self {
         Self {
             unix_ms,

@@ -3,8 +3,6 @@
 //! Without it, a replica that never held those batches would store a retry of one a second time,
 //! or refuse it as out of order.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use ottla_wire::{Offset, ProducerId};
 use prost::Message;
@@ -43,17 +41,11 @@ impl Legacy {
 }
 
 impl Producers {
-    /// It leaves out what uncommitted batches did, since those may yet be cut.
     pub fn legacy(&self, start: Offset) -> Legacy {
-        let current = self.current.iter().map(|(id, known)| (*id, Some(**known)));
-        let undone = self.undo.iter().rev().map(|undo| (undo.id, undo.before));
-        let mut committed = BTreeMap::new();
-        committed.extend(current.chain(undone));
-        let stored = |(id, known): (ProducerId, Option<Producer>)| {
-            Some((id.0, known?.before(start)?.stored()))
-        };
+        let stored =
+            |(id, known): (ProducerId, Producer)| Some((id.0, known.before(start)?.stored()));
         Legacy(format::Producers {
-            current: committed.into_iter().filter_map(stored).collect(),
+            current: self.committed().into_iter().filter_map(stored).collect(),
             ..format::Producers::default()
         })
     }

@@ -71,9 +71,17 @@ impl Producers {
         self.current.iter().map(|(id, producer)| producer.info(*id))
     }
 
-    /// The producers as they are now, for a job to consult.
-    pub fn snapshot(&self) -> BTreeMap<ProducerId, Box<Producer>> {
-        self.current.clone()
+    /// The producers without what uncommitted batches did to them, since those may yet be cut.
+    pub fn committed(&self) -> BTreeMap<ProducerId, Producer> {
+        let current = self.current.iter().map(|(id, known)| (*id, **known));
+        let mut committed = BTreeMap::from_iter(current);
+        for undo in self.undo.iter().rev() {
+            match undo.before {
+                Some(before) => committed.insert(undo.id, before),
+                None => committed.remove(&undo.id),
+            };
+        }
+        committed
     }
 
     /// Whether a leader may append `batch` at `log_end`. A retry gives the batch that it repeats.

@@ -137,7 +137,7 @@ impl Store {
             rules.delete_retention_ms,
             log.removable_to(),
             AbortedRanges::new(log, first.base()..last.end),
-            log.producers.as_ref()?.snapshot(),
+            log.producers.as_ref()?.committed(),
         );
         let views = group.iter().map(|segment| log.view(segment)).collect();
         let mut name = first.name;

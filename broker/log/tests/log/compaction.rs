@@ -235,7 +235,12 @@ fn a_new_replica_recognises_each_possible_retry_by_a_batch_that_was_emptied() {
     let sent = |sequence| keyed(from_producer(1, 3, sequence), "a", Some("1"));
     (0..7).for_each(|sequence| drop(rig.append(sent(sequence))));
     rig.append(plain("a", Some("2")));
-    compact(&mut rig);
+    // The pause seals the segment. Uncommitted batches must not displace the ones in it.
+    rig.wait(1);
+    rig.commit();
+    (7..12).for_each(|sequence| drop(rig.append(sent(sequence))));
+    (0..4).for_each(|_| rig.wait(11));
+    rig.store.truncate(rig.id, Offset(8));
     assert_eq!(records(&mut rig), ["a=2"]);
     let read = Read {
         max_bytes: 1,
