@@ -4,6 +4,7 @@
 //! came of it from [`Change`]s.
 
 mod follower;
+mod gaps;
 mod isr;
 mod leader;
 mod link;
@@ -71,6 +72,8 @@ pub(crate) struct Replica {
     pub log: LogId,
     pub epoch: LeaderEpoch,
     role: Role,
+    /// When a batch was last refused for a cause that passes.
+    turned_away: Option<Moment>,
 }
 
 enum Role {
@@ -158,6 +161,7 @@ impl Replicas {
             log,
             epoch: LeaderEpoch::NONE,
             role: Role::Idle,
+            turned_away: None,
         };
         Self {
             table: store

@@ -56,6 +56,7 @@ impl Replicas {
             log: shared.store.create(partition, config),
             epoch: LeaderEpoch::NONE,
             role: Role::Idle,
+            turned_away: None,
         });
         shared.store.configure(replica.log, config);
         if replica.epoch != state.leader_epoch {

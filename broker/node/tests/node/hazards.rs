@@ -255,3 +255,34 @@ fn a_follower_that_is_fenced_while_caught_up_is_not_asked_back_and_holds_up_no_w
     assert_eq!(cluster.proposed_isr(1), None);
     cluster.commit_value(1, "b");
 }
+
+#[test]
+fn a_batch_behind_one_that_was_turned_away_is_told_to_retry_and_a_true_gap_shows_later() {
+    let write = |cluster: &mut Cluster, node, sequence| {
+        let builder = BatchBuilder::new(Compression::None).producer(ProducerId(7), 0, sequence);
+        let asked = cluster.ask(node, 11, &produce_batch(0, -1, batch(builder, "a")));
+        cluster.written(&asked).unwrap()
+    };
+    let (retry, gap) = (
+        ErrorCode::NotEnoughReplicas,
+        ErrorCode::OutOfOrderSequenceNumber,
+    );
+    let mut cluster = Cluster::new();
+    assert_eq!(write(&mut cluster, 1, 0), Ok(0));
+    assert_eq!(write(&mut cluster, 1, 2), Err(gap));
+
+    cluster.set_isr(&[1]);
+    assert_eq!(write(&mut cluster, 1, 1), Err(retry));
+    cluster.set_isr(&[1, 2, 3]);
+    assert_eq!(write(&mut cluster, 1, 2), Err(retry));
+
+    assert_eq!(
+        write(&mut cluster, 2, 1),
+        Err(ErrorCode::NotLeaderOrFollower)
+    );
+    cluster.elect(2, &[1, 2, 3]);
+    assert_eq!(write(&mut cluster, 2, 2), Err(retry));
+    assert_eq!(write(&mut cluster, 2, 1), Ok(1));
+    cluster.pass(5000);
+    assert_eq!(write(&mut cluster, 2, 3), Err(gap));
+}

@@ -9,7 +9,7 @@ mod saturation;
 mod schedule;
 mod soak;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 use ottla_e2e::network::Hub;
 use ottla_e2e::programs::{Profile, build_ottla, setup};
@@ -47,10 +47,17 @@ async fn main() -> Result<()> {
     }
     let hub = Hub::enter().await?;
     let ottla = |size| -> Plan { Cluster::ottla(size).program(program.clone()).quiet() };
-    match args.run {
-        Run::Soak(args) => soak::run(&hub, ottla(soak::NODES), &args).await,
-        Run::Failover(args) => failover::run(&hub, ottla(3), &args).await,
-        Run::Saturation(args) => saturation::run(ottla(3), &args).await,
-        Run::Growth(args) => growth::run(ottla, &args).await,
+    let run = async {
+        match args.run {
+            Run::Soak(args) => soak::run(&hub, ottla(soak::NODES), &args).await,
+            Run::Failover(args) => failover::run(&hub, ottla(3), &args).await,
+            Run::Saturation(args) => saturation::run(ottla(3), &args).await,
+            Run::Growth(args) => growth::run(ottla, &args).await,
+        }
+    };
+    // Dropping the run thaws and unmounts its disks, which the signal alone would leave behind.
+    tokio::select! {
+        outcome = run => outcome,
+        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
     }
 }

@@ -46,6 +46,8 @@ impl Pipeline {
             "socket.timeout.ms=3000",
             "reconnect.backoff.max.ms=1000",
         ]);
+        // A new epoch would explain records that are stored twice, and only this logs one.
+        load.arg("debug=eos");
         let load = Load::spawn(&mut load, &cluster.dir().join("load.log")).await?;
         for copier in &mut copiers {
             copier.wait_for("committed ").await?;

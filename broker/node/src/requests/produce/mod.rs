@@ -199,7 +199,8 @@ impl Node {
     }
 
     /// Kafka says where the log starts when it is the log that refuses a batch.
-    fn refuse(&self, pending: &mut Pending, place: Place, id: PartitionId, refusal: Refusal) {
+    fn refuse(&mut self, pending: &mut Pending, place: Place, id: PartitionId, refusal: Refusal) {
+        let refusal = self.replicas.excuse_gap(id, refusal);
         let is_from_log = matches!(
             refusal.code,
             ErrorCode::InvalidRecord
@@ -268,7 +269,10 @@ impl Node {
                 }
                 return self.refuse(pending, place, partition, refusal);
             }
-            None => return pending.settle(place, Err(refusal(ErrorCode::NotLeaderOrFollower))),
+            None => {
+                let refusal = refusal(ErrorCode::NotLeaderOrFollower);
+                return self.refuse(pending, place, partition, refusal);
+            }
         };
         let outcome = &mut pending.entry(place).outcome;
         outcome.base_offset = appended.base;
