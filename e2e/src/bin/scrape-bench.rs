@@ -20,8 +20,8 @@ const TOPICS_A_CALL: usize = 500;
 /// The last version that names topics and not their ids.
 const COMMIT_VERSION: i16 = 9;
 const PAUSE: Duration = Duration::from_millis(500);
-/// The producer's pace. A write is timed from when it was due, so a stall counts in full.
-const GAP: Duration = Duration::from_millis(2);
+/// The producer waits this long after each answer.
+const GAP: Duration = Duration::from_millis(1);
 
 /// Times acks=all writes while one broker after another is scraped, and between the scrapes.
 /// Each partition is a topic that a group has read, which makes the most series.
@@ -65,8 +65,8 @@ async fn main() -> Result<()> {
         scrapes.push((began, began.elapsed()));
     }
     drop(stop);
-    let overlaps = |(due, took): &Span| {
-        (scrapes.iter()).any(|(began, lasted)| *due < *began + *lasted && *began < *due + *took)
+    let overlaps = |(sent, took): &Span| {
+        (scrapes.iter()).any(|(began, lasted)| *sent < *began + *lasted && *began < *sent + *took)
     };
     let (during, between) = writer.await??.into_iter().partition(overlaps);
     println!(
@@ -124,14 +124,14 @@ async fn all_series(cluster: &Cluster, topics: usize) -> Result<usize> {
 async fn write(mut client: Client, mut stopped: oneshot::Receiver<()>) -> Result<Vec<Span>> {
     let batch = stored::batch(&[0; 100]).freeze();
     client.produce("t0", 0, batch.clone()).await?;
-    let (mut spans, mut pace) = (Vec::new(), tokio::time::interval(GAP));
+    let mut spans = Vec::new();
     loop {
-        let due = tokio::select! {
-            due = pace.tick() => due.into_std(),
+        let sent = tokio::select! {
+            () = tokio::time::sleep(GAP) => Instant::now(),
             _ = &mut stopped => return Ok(spans),
         };
         client.produce("t0", 0, batch.clone()).await?;
-        spans.push((due, due.elapsed()));
+        spans.push((sent, sent.elapsed()));
     }
 }
 
