@@ -3,6 +3,8 @@
 //! Those that need no broker are left out. The rest run in a network namespace of their own, since
 //! a few dial fixed ports.
 
+mod security;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use ottla_e2e::process::{Process, command};
 use ottla_e2e::programs::setup;
 use ottla_e2e::{Cluster, Plan};
+use tokio::process::Command;
 
 const ISOLATED: &str = "OTTLA_E2E_ISOLATED";
 const NEAREST: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
@@ -49,12 +52,21 @@ pub struct Args {
     /// The numbers of the tests to run, such as 0030,0081. By default, all.
     #[arg(long, value_delimiter = ',')]
     tests: Vec<String>,
+    /// Only the tests of ACLs, SASL and TLS.
+    #[arg(long)]
+    security: bool,
     /// The group protocol of their consumers.
     #[arg(long, default_value = "classic", value_parser = ["classic", "consumer"])]
     protocol: String,
     /// How many run at once. They mostly wait.
     #[arg(long, default_value_t = 6)]
     jobs: usize,
+}
+
+impl Args {
+    fn asks_for(&self, number: &str) -> bool {
+        self.tests.is_empty() || self.tests.iter().any(|it| it == number)
+    }
 }
 
 /// How one file of tests went in one scenario.
@@ -74,8 +86,8 @@ pub async fn compare(plan: Plan, args: &Args) -> Result<()> {
     if env::var_os(ISOLATED).is_none() {
         return isolate(&plan).await;
     }
-    let (mut passed, mut worse) = (0, 0);
-    for scenario in &SCENARIOS {
+    let (mut passed, mut worse) = (suite.run_security(plan.clone()).await?, 0);
+    for scenario in SCENARIOS.iter().filter(|_| !args.security) {
         let mut ours = suite
             .run("ottla", plan.clone(), scenario, suite.numbers(scenario)?)
             .await?;
@@ -135,7 +147,8 @@ impl Suite<'_> {
         for entry in fs::read_dir(self.root.join("tests"))? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             let number = name.split('-').next().unwrap_or_default().to_owned();
-            let asked = self.args.tests.is_empty() || self.args.tests.contains(&number);
+            let needs_acls = security::IN_PLAIN_TEXT.iter().any(|it| it.0 == number);
+            let asked = self.args.asks_for(&number) && !needs_acls;
             let belongs = scenario
                 .numbers
                 .iter()
@@ -158,44 +171,39 @@ impl Suite<'_> {
         if numbers.is_empty() {
             return Ok(Vec::new());
         }
-        let logs = self.root.join(format!(
-            "logs/{side}-{}-{}",
-            self.args.protocol, scenario.name
-        ));
-        fs::create_dir_all(&logs)?;
-        eprintln!(
-            "Running {} files of tests, with logs in {}",
-            numbers.len(),
-            logs.display()
-        );
         let plan = plan.set("auto.create.topics.enable", scenario.auto_create);
         let plan = plan
             .set("broker.rack", "RACK{id}")
             .set("replica.selector.class", NEAREST);
         let mut cluster = plan.set("num.partitions", 4).start().await?;
         let brokers = cluster.bootstrap();
-        let config = format!("metadata.broker.list={brokers}\n");
-        fs::write(logs.join("test.conf"), config)?;
-        let runs =
-            stream::iter(numbers).map(|number| self.run_file(scenario, number, &brokers, &logs));
+        let logs = self.configure(&format!("{side}-{}", scenario.name), &brokers, &[])?;
+        let runs = stream::iter(numbers).map(async |number| {
+            let mut runner = self.runner(scenario.name, &number, &brokers, &logs);
+            Run::of(&mut runner, &number, logs.join(&number)).await
+        });
         let mut runs: Vec<_> = runs.buffer_unordered(self.args.jobs).try_collect().await?;
         cluster.check_running()?;
         runs.sort_by(|a, b| a.number.cmp(&b.number));
         Ok(runs)
     }
 
+    /// Writes the clients' settings to a folder for the logs of some runs, and returns that.
+    fn configure(&self, name: &str, brokers: &str, settings: &[String]) -> Result<PathBuf> {
+        let logs = (self.root).join(format!("logs/{name}-{}", self.args.protocol));
+        fs::create_dir_all(&logs)?;
+        eprintln!("Running tests, with logs in {}", logs.display());
+        let config = format!("metadata.broker.list={brokers}\n{}\n", settings.join("\n"));
+        fs::write(logs.join("test.conf"), config)?;
+        Ok(logs)
+    }
+
     /// Each file has a process of its own, because a test that times out aborts its runner.
-    async fn run_file(
-        &self,
-        scenario: &Scenario,
-        number: String,
-        brokers: &str,
-        logs: &Path,
-    ) -> Result<Run> {
+    fn runner(&self, scenario: &str, number: &str, brokers: &str, logs: &Path) -> Command {
         let mut runner = command(self.root.join("tests/test-runner"));
         runner
-            .args(["-L", "-p1", "-s", scenario.name])
-            .env("TESTS", &number);
+            .args(["-L", "-p1", "-s", scenario])
+            .env("TESTS", number);
         runner.current_dir(self.root.join("tests"));
         runner
             .env("KAFKA_PATH", self.root.join("kafka"))
@@ -206,18 +214,19 @@ impl Suite<'_> {
         runner.env("TEST_KAFKA_VERSION", "4.4.0");
         // This triples its timeouts, which assume that it has the machine to itself.
         runner.env("CI", "true");
-        let log = logs.join(&number);
+        runner
+    }
+}
+
+impl Run {
+    async fn of(runner: &mut Command, number: &str, log: PathBuf) -> Result<Self> {
         fs::write(&log, "")?;
-        let mut runner = Process::spawn(&mut runner, &log)?;
-        let succeeded = runner
-            .wait_up_to(LIMIT)
-            .await
-            .is_ok_and(|status| status.success());
-        let passed = runner.output()?.lines().filter_map(passed_test).collect();
-        Ok(Run {
-            number,
-            succeeded,
-            passed,
+        let mut runner = Process::spawn(runner, &log)?;
+        let ended = runner.wait_up_to(LIMIT).await;
+        Ok(Self {
+            number: number.to_owned(),
+            succeeded: ended.is_ok_and(|status| status.success()),
+            passed: runner.output()?.lines().filter_map(passed_test).collect(),
             log,
         })
     }

@@ -1,4 +1,4 @@
-//! The resources of one case, and a request of every API about them.
+//! A request of every API, about the resources of one case.
 //!
 //! Most requests name one resource that is the user's own and one that is not. Where success would
 //! disturb another scenario, a request has a fault that is found only after the ACLs are checked.
@@ -7,121 +7,16 @@ use serde_json::{Value, json};
 
 use super::super::batch::Batch;
 use super::super::coordination::classic::describing;
+use super::super::coordination::offsets;
 use super::super::coordination::transactions::Producer;
-use super::super::coordination::{newest, offsets};
 use super::super::fetch::with;
-use super::super::session::{Session, Topic};
+use super::super::session::Topic;
 use super::super::{fetch, positions, produce, security};
+use super::estate::{Estate, merged};
 
 type Calls = Vec<(&'static str, Value)>;
 
-pub struct Estate {
-    prefix: String,
-    /// The user's own, and another's.
-    topics: [Topic; 2],
-    /// One of its own that is not there, and an id that no topic has.
-    missing: Topic,
-    /// Its transaction is open on both topics.
-    producer: Option<Producer>,
-}
-
-/// One request with the entries that each of `requests` has under `list`.
-fn merged(list: &str, requests: impl IntoIterator<Item = Value>) -> Value {
-    let join = |mut all: Value, next: Value| {
-        let entries = next[list].as_array().unwrap().iter().cloned();
-        all[list].as_array_mut().unwrap().extend(entries);
-        all
-    };
-    requests.into_iter().reduce(join).unwrap()
-}
-
 impl Estate {
-    pub fn create(s: &mut Session, case: &str) -> Self {
-        let topics = ["own-t", "theirs"].map(|it| s.topic(format!("{case}-{it}"), 1, json!({})));
-        let prefix = s.name(case);
-        let missing = Topic {
-            name: format!("{prefix}-own-missing"),
-            ..Topic::missing(s)
-        };
-        // Ids are compared by when they first appear, so the order within a reply must not decide.
-        for topic in topics.iter().chain([&missing]) {
-            newest(s, "Metadata", json!({"Topics": [{"TopicId": topic.id}]}));
-        }
-        // A refusal has the producer id 0, so no producer here may have that.
-        s.until(
-            "InitProducerId",
-            5,
-            json!({"TransactionalId": null}),
-            |it| it["ErrorCode"] == 0,
-        );
-        s.forget();
-        Self {
-            prefix,
-            topics,
-            missing,
-            producer: None,
-        }
-    }
-
-    pub fn own(&self, suffix: &str) -> String {
-        format!("{}-own-{suffix}", self.prefix)
-    }
-
-    pub fn own_names(&self) -> Vec<String> {
-        let suffixes = ["t", "missing", "not legal", "g", "members", "x"];
-        suffixes.map(|it| self.own(it)).into()
-    }
-
-    /// A resource of its own, and one that is not.
-    fn pair(&self, suffix: &str) -> [String; 2] {
-        [self.own(suffix), format!("{}-their-{suffix}", self.prefix)]
-    }
-
-    /// The same request for its own topic, another's and the missing one, as one.
-    fn on_topics(&self, list: &str, request: impl Fn(&Topic) -> Value) -> Value {
-        merged(list, self.topics.iter().chain([&self.missing]).map(request))
-    }
-
-    fn each_topic(&self, entry: impl Fn(&String) -> Value) -> Value {
-        let all = self.topics.iter().chain([&self.missing]);
-        all.map(|topic| entry(&topic.name)).collect()
-    }
-
-    fn commit(&self, group: &str) -> Value {
-        let topics = self.on_topics("Topics", |it| offsets::commit(it, 0, 7));
-        with(topics, json!({"GroupId": group}))
-    }
-
-    fn member(&self, epoch: i32, topics: &[Topic]) -> Value {
-        json!({
-            "GroupId": self.own("members"), "MemberId": "member", "MemberEpoch": epoch,
-            "RebalanceTimeoutMs": 60_000, "TopicPartitions": [],
-            "SubscribedTopicNames": topics.iter().map(|it| &*it.name).collect::<Value>(),
-        })
-    }
-
-    /// Gives the groups offsets and a member, and opens the transaction.
-    pub fn occupy(&mut self, s: &mut Session) {
-        for group in self.pair("g") {
-            newest(s, "OffsetCommit", self.commit(&group));
-        }
-        let joining = self.member(0, &self.topics[..1]);
-        newest(s, "ConsumerGroupHeartbeat", joining);
-        let producer = Producer::start(s, &self.own("x")[s.prefix.len()..]);
-        for topic in &self.topics {
-            s.call("AddPartitionsToTxn", 3, producer.adding(topic, &[0]));
-        }
-        self.producer = Some(producer);
-    }
-
-    /// Ends what would time out, since a later case's listings would show when.
-    pub fn vacate(mut self, s: &mut Session) {
-        s.quiet("ConsumerGroupHeartbeat", 1, self.member(-1, &[]));
-        if let Some(producer) = &mut self.producer {
-            producer.end(s, 3, false);
-        }
-    }
-
     /// Those that delete come last.
     pub fn calls(&self, now_ms: i64) -> Calls {
         let all = [
@@ -279,7 +174,13 @@ impl Estate {
         let mut resources: Vec<_> = topics.map(|it| (2, it.name.clone())).collect();
         resources.extend(self.pair("g").map(|it| (32, it)));
         resources.push((4, "1".to_owned()));
-        let resource = |(kind, name)| json!({"..": true, "ResourceType": kind, "ResourceName": name, "ConfigurationKeys": ["none"]});
+        let no_keys = json!({"..": true, "ConfigurationKeys": ["none"]});
+        let resource = |(kind, name)| {
+            with(
+                no_keys.clone(),
+                json!({"ResourceType": kind, "ResourceName": name}),
+            )
+        };
         let resources: Value = resources.into_iter().map(resource).collect();
         let request = json!({"..": true, "Resources": resources, "ValidateOnly": true});
         vec![

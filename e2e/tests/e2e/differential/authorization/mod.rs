@@ -3,6 +3,7 @@
 //! A case gives a new user some rights over resources of its own, and has it try every call.
 
 mod calls;
+mod estate;
 
 use std::fmt::Debug;
 
@@ -11,7 +12,7 @@ use ottla_metadata::access::ResourceType::{self, Cluster, Group, Topic, Transact
 use ottla_metadata::access::{CLUSTER_RESOURCE, PatternType, Permission};
 use serde_json::{Value, json};
 
-use self::calls::Estate;
+use self::estate::Estate;
 use super::configs::settle;
 use super::coordination::await_coordinators;
 use super::fetch::with;
