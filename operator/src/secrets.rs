@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::PostParams;
 use ottla_crds::{CLUSTER_LABEL, Certificates};
+use ottla_tls::{Acceptor, Identity};
 
 use crate::context::{Context, OPERATOR};
 use crate::pki::{Authorities, Issued, Purpose};
@@ -42,6 +43,18 @@ pub struct Place<'a> {
 /// A key of any Secret, if it is text.
 pub fn text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
     str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()
+}
+
+/// When a certificate expires. It fails unless a broker could serve it with this key.
+pub fn expiry(certificate: &str, key: &str) -> Result<i64> {
+    let served = Acceptor::new(&Identity::from_pem(certificate, key)?, None)?;
+    Ok(served.expiry.map_or(i64::MAX, |at| at.as_secs() as i64))
+}
+
+/// A Secret of the user's own, which must exist.
+pub async fn read_own(context: &Context, namespace: &str, name: &str) -> Result<Secret> {
+    let secret = context.reader::<Secret>(namespace).get_opt(name).await?;
+    secret.with_context(|| format!("there is no Secret {name} in namespace {namespace}"))
 }
 
 impl Kept {
@@ -120,9 +133,9 @@ impl Kept {
             .annotation(ISSUED_ANNOTATION)
             .map(serde_json::from_str::<Issued>);
         let pair = self.get(CERTIFICATE).zip(self.get(KEY));
-        let is_whole =
-            pair.is_some_and(|(crt, key)| ottla_tls::Identity::from_pem(crt, key).is_ok());
-        let is_good = |issued: Issued| is_whole && authorities.vouches_for(&issued, &purpose, now);
+        // The annotation may outlive what it describes, as when old files are put back.
+        let is_valid = pair.is_some_and(|(crt, key)| expiry(crt, key).is_ok_and(|at| at > now));
+        let is_good = |issued: Issued| is_valid && authorities.vouches_for(&issued, &purpose, now);
         if issued.and_then(Result::ok).is_some_and(is_good) {
             return Ok(());
         }

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::Names;
 use crate::context::{Context, unless_gone};
 use crate::pki::{Authorities, Purpose};
-use crate::secrets::{BUNDLE, CERTIFICATE, KEY, Kept, Place};
+use crate::secrets::{self, BUNDLE, CERTIFICATE, KEY, Kept, Place};
 
 /// The key that holds the CAs. A new format gets a new one.
 const AUTHORITIES: &str = "v1.json";
@@ -62,66 +62,86 @@ pub async fn tend(
     names: &Names,
     hosts: Vec<String>,
 ) -> Result<Option<CaStatus>> {
-    let secrets = [
+    let kept = [
         names.ca(),
         names.peer_tls(),
         names.listener_tls(),
         names.ca_certificate(),
     ];
     let (mut ca, mut peer, mut listener, mut public) = tokio::try_join!(
-        open(context, names, &secrets[0], "ca"),
-        open(context, names, &secrets[1], "peer"),
-        open(context, names, &secrets[2], "listener"),
-        open(context, names, &secrets[3], "ca-certificate"),
+        open(context, names, &kept[0], "ca"),
+        open(context, names, &kept[1], "peer"),
+        open(context, names, &kept[2], "listener"),
+        open(context, names, &kept[3], "ca-certificate"),
     )?;
     let mut authorities = parse(&ca, names)?;
+    let own = own_certificates(context, cluster, names).await;
     if !cluster.spec.paused {
-        let (now, policy) = (Timestamp::now().as_second(), &cluster.spec.certificates);
-        let request = cluster
-            .annotations()
-            .get(ROTATE_ANNOTATION)
-            .map(String::as_str);
-        let current = match &mut authorities {
-            Some(current) => current,
-            none => none.insert(Authorities::new(now, policy, request)?),
-        };
         let served = Purpose::Listener(hosts);
-        // An overlap counts from when its stage was published, however long that took.
         let published = [(&peer, &Purpose::Peer), (&listener, &served)];
-        if published
-            .iter()
-            .any(|(it, of)| it.get(BUNDLE) != Some(&current.bundle(of)))
-        {
-            current.since = now;
-        }
-        while current.advance(now, policy, request)? {}
+        let current = advance(authorities, cluster, published)?;
         // It has no owner: like the volumes, it outlives the cluster, and clients keep their trust.
-        ca.set(AUTHORITIES, Some(&serde_json::to_string(current)?));
+        ca.set(AUTHORITIES, Some(&serde_json::to_string(&current)?));
         ca.save(context).await?;
 
-        let mut versions = Vec::new();
         public.set(BUNDLE, Some(&current.bundle(&served)));
+        let (now, policy) = (Timestamp::now().as_second(), &cluster.spec.certificates);
         for (secret, purpose) in [(&mut peer, Purpose::Peer), (&mut listener, served)] {
             secret.set(BUNDLE, Some(&current.bundle(&purpose)));
-            secret.certify(current, purpose, now, policy)?;
+            secret.certify(&current, purpose, now, policy)?;
         }
+        let mut versions = own.as_ref().cloned().unwrap_or_default();
         for secret in [&mut peer, &mut listener, &mut public] {
             secret.belong_to(cluster.controller_owner_ref(&()));
             versions.push(secret.save(context).await?);
         }
         nudge(context, names, &versions.join("-")).await?;
+        authorities = Some(current);
     }
-    if let Some(((crt, key), bundle)) = peer
-        .get(CERTIFICATE)
-        .zip(peer.get(KEY))
-        .zip(peer.get(BUNDLE))
+    if let [Some(crt), Some(key), Some(bundle)] = [CERTIFICATE, KEY, BUNDLE].map(|it| peer.get(it))
     {
-        context.set_connector(
-            names,
-            Connector::peer(&Identity::from_pem(crt, key)?, bundle)?,
-        );
+        let connector = Connector::peer(&Identity::from_pem(crt, key)?, bundle)?;
+        context.set_connector(names, connector);
     }
-    authorities.as_ref().map(describe).transpose()
+    own.and(authorities.as_ref().map(describe).transpose())
+}
+
+/// The CAs as they are to be now: new ones for a new cluster, or a rotation's next stage.
+fn advance(
+    known: Option<Authorities>,
+    cluster: &KafkaCluster,
+    published: [(&Kept, &Purpose); 2],
+) -> Result<Authorities> {
+    let (now, policy) = (Timestamp::now().as_second(), &cluster.spec.certificates);
+    let request = cluster.annotations().get(ROTATE_ANNOTATION);
+    let request = request.map(String::as_str);
+    let mut current = known.map_or_else(|| Authorities::new(now, policy, request), Ok)?;
+    // An overlap counts from when its stage was published, however long that took.
+    let is_behind =
+        |(secret, of): &(&Kept, &Purpose)| secret.get(BUNDLE) != Some(&current.bundle(of));
+    if published.iter().any(is_behind) {
+        current.since = now;
+    }
+    while current.advance(now, policy, request)? {}
+    Ok(current)
+}
+
+/// The versions of the listeners' own Secrets. It fails if no broker could start with one.
+async fn own_certificates(
+    context: &Context,
+    cluster: &KafkaCluster,
+    names: &Names,
+) -> Result<Vec<String>> {
+    let listeners = cluster.spec.listeners.iter();
+    let mut versions = Vec::new();
+    for name in listeners.filter_map(|it| it.certificate_secret.as_ref()) {
+        let secret = secrets::read_own(context, &names.namespace, name).await?;
+        let [crt, key] = [CERTIFICATE, KEY].map(|it| secrets::text(&secret, it).unwrap_or(""));
+        secrets::expiry(crt, key)
+            .with_context(|| format!("Secret {name} needs a {CERTIFICATE} and its {KEY}"))?;
+        versions.extend(secret.resource_version());
+    }
+    Ok(versions)
 }
 
 async fn nudge(context: &Context, names: &Names, mark: &str) -> Result<()> {

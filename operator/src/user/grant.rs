@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::DescribeUserScramCredentialsRequest;
 use kafka_protocol::messages::describe_user_scram_credentials_request::UserName;
 use ottla_client::{Client, Result, text};
-use ottla_metadata::access::{Acl, Quota, ScramHash};
+use ottla_metadata::access::{Acl, Permission, Quota, ScramHash};
 
-use super::plan::{Access, identities};
+use super::plan::{Access, identities, is_within};
 
 /// Gives one of the name's two identities its ACLs and its quota, and the other none.
 pub async fn rights(brokers: &mut Client, name: &str, access: &Access<'_>) -> Result<()> {
@@ -39,6 +39,18 @@ pub async fn password(
             .any(|it| it.credential_infos.len() == ScramHash::ALL.len())
     {
         brokers.set_password(name, password).await?;
+    }
+    Ok(())
+}
+
+pub async fn confine(brokers: &mut Client, name: &str, prefix: &str) -> Result<()> {
+    for identity in identities(name) {
+        let mut beyond = brokers.acls(Some(&format!("User:{identity}"))).await?;
+        // Without a denial, an allowance that stays could reach further than before.
+        beyond.retain(|acl| !is_within(acl, prefix) && acl.rule.permission == Permission::Allow);
+        if !beyond.is_empty() {
+            brokers.delete_acls(&beyond).await?;
+        }
     }
     Ok(())
 }

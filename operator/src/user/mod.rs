@@ -169,6 +169,10 @@ async fn apply(
                 .await
                 .map(Some);
         }
+        Step::Confine(cluster, prefix, progress) => {
+            grant::confine(&mut context.brokers(cluster), &user.name_any(), prefix).await?;
+            return Ok(Some(progress));
+        }
         Step::Revoke(cluster, then) => {
             grant::revoke(&mut context.brokers(cluster), &user.name_any()).await?;
             then

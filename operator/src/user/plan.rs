@@ -17,6 +17,8 @@ pub enum Step<'a> {
     /// Change nothing.
     Report(Progress),
     Grant(&'a KafkaCluster, Access<'a>),
+    /// Take away the ACLs that it has beyond this prefix, which may have been wider, and report.
+    Confine(&'a KafkaCluster, &'a str, Progress),
     /// End its access, and then do as for `Release`.
     Revoke(&'a KafkaCluster, Option<Progress>),
     /// It has no access to end. Without anything to report, it is being deleted.
@@ -62,17 +64,47 @@ pub fn plan<'a>(
         .as_ref()
         .is_some_and(|it| it.cluster_id.is_some());
     let waiting = |why| Progress::reconciling("WaitingForCluster", format!("the cluster {why}"));
+    let suspension = cluster.spec.suspension();
     match prefix {
         Err(refusal) if !has_access(user) => Step::Release(unless_deleted(refusal)),
         _ if !is_formed => Step::Release(unless_deleted(waiting("has not formed yet"))),
         // Access ends even while the cluster is paused.
         Err(refusal) => Step::Revoke(cluster, unless_deleted(refusal)),
         Ok(_) if is_deleted => Step::Revoke(cluster, None),
-        Ok(_) if cluster.spec.paused => Step::Report(waiting("is paused")),
-        Ok(prefix) => {
-            access(user, cluster, prefix).map_or_else(Step::Report, |it| Step::Grant(cluster, it))
-        }
+        Ok(_) if suspension.is_some() => Step::Report(waiting(suspension.unwrap_or_default())),
+        Ok(prefix) => match (
+            within(user, prefix).and_then(|()| access(user, cluster)),
+            prefix,
+        ) {
+            (Ok(access), _) => Step::Grant(cluster, access),
+            (Err(refusal), Some(prefix)) if has_access(user) => {
+                Step::Confine(cluster, prefix, refusal)
+            }
+            (Err(refusal), _) => Step::Report(refusal),
+        },
     }
+}
+
+/// Whether an ACL reaches no further than a namespace's prefix.
+pub fn is_within(acl: &Acl, prefix: &str) -> bool {
+    acl.resource != ResourceType::Cluster && acl.name.starts_with(prefix)
+}
+
+fn within(user: &KafkaUser, prefix: Option<&str>) -> Result<(), Progress> {
+    let Some(prefix) = prefix else {
+        return Ok(());
+    };
+    let is_beyond = |written| acls("", written).any(|acl| !is_within(&acl, prefix));
+    user.spec
+        .acls
+        .iter()
+        .position(is_beyond)
+        .map_or(Ok(()), |index| {
+            let message = format!(
+                "spec.acls[{index}]: this namespace has only names that start with {prefix}"
+            );
+            Err(Progress::stalled("NotAllowed", message))
+        })
 }
 
 fn has_access(user: &KafkaUser) -> bool {
@@ -118,24 +150,7 @@ fn allowed_prefix<'a>(
     Err(Progress::stalled("NotAllowed", message))
 }
 
-fn access<'a>(
-    user: &KafkaUser,
-    cluster: &'a KafkaCluster,
-    prefix: Option<&str>,
-) -> Result<Access<'a>, Progress> {
-    let is_beyond = |acl: &UserAcl| {
-        let name = acl
-            .name
-            .as_ref()
-            .filter(|_| acl.resource != AclResource::Cluster);
-        prefix.is_some_and(|prefix| !name.is_some_and(|name| name.starts_with(prefix)))
-    };
-    if let Some(index) = user.spec.acls.iter().position(is_beyond) {
-        let prefix = prefix.unwrap_or_default();
-        let message =
-            format!("spec.acls[{index}]: this namespace has only names that start with {prefix}");
-        return Err(Progress::stalled("NotAllowed", message));
-    }
+fn access<'a>(user: &KafkaUser, cluster: &'a KafkaCluster) -> Result<Access<'a>, Progress> {
     let [by_password, by_certificate] = identities(&user.name_any());
     let (name, login) = match user.spec.authentication {
         UserAuthentication::ScramSha512 => (by_password, Authentication::ScramSha512),
@@ -259,6 +274,7 @@ mod tests {
         match plan(user, Some(&cluster()), &[others, &[user]].concat()) {
             Step::Report(progress) => format!("report {}", progress.reason),
             Step::Grant(_, access) => format!("grant {} {}", access.principal, access.acls.len()),
+            Step::Confine(_, prefix, then) => format!("confine {prefix} {}", then.reason),
             Step::Revoke(_, then) => format!("revoke {}", reason(then)),
             Step::Release(then) => format!("release {}", reason(then)),
         }
@@ -313,6 +329,13 @@ mod tests {
         assert!(matches!(plan(&gone, None, &[]), Step::Release(None)));
         let expelled = with_access(user("former", "former-web", json!([])));
         assert_eq!(outcome(&expelled, &[]), "revoke NotAllowed");
+    }
+
+    #[test]
+    fn a_user_keeps_no_acl_that_its_namespaces_prefix_has_ceased_to_cover() {
+        let acls = json!([{"resource": "topic", "name": "sales", "operations": ["Read"]}]);
+        let user = with_access(user("shop", "shop-web", acls));
+        assert_eq!(outcome(&user, &[]), "confine shop- NotAllowed");
     }
 
     #[test]

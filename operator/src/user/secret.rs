@@ -1,7 +1,6 @@
 //! A user's Secret: its credentials, and all else that a client needs to connect.
 
 use anyhow::{Context as _, Result, ensure};
-use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use ottla_crds::{
@@ -94,9 +93,7 @@ fn generate_password() -> String {
 }
 
 async fn read(context: &Context, namespace: &str, name: &str, key: &str) -> Result<Option<String>> {
-    let secret = context.reader::<Secret>(namespace).get_opt(name).await?;
-    let secret =
-        secret.with_context(|| format!("there is no Secret {name} in namespace {namespace}"))?;
+    let secret = secrets::read_own(context, namespace, name).await?;
     Ok(secrets::text(&secret, key).map(str::to_owned))
 }
 
@@ -170,6 +167,8 @@ fn escape(value: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::core::v1::Secret;
+
     use super::*;
 
     #[test]
