@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ottla_metadata::MetadataIndex;
+use ottla_metadata::{MetadataIndex, QuorumStatus};
 use ottla_settings::BrokerSettings;
 use ottla_wire::{Moment, NodeId};
 
@@ -21,6 +21,7 @@ pub(super) struct Liveness {
 }
 
 struct Pulse {
+    /// From when its silence counts.
     heard: Moment,
     applied: MetadataIndex,
     state: State,
@@ -53,7 +54,9 @@ impl Liveness {
             nodes: BTreeMap::new(),
         };
         for broker in draft.image().brokers() {
-            liveness.register(broker.id, now, draft.index());
+            // A node has to learn of this controller, and dial it, before it can send a heartbeat.
+            let found = now + settings.broker_session_timeout;
+            liveness.register(broker.id, found, draft.index());
             if !broker.fenced {
                 liveness.unfence(broker.id, now);
             }
@@ -62,11 +65,13 @@ impl Liveness {
     }
 
     /// The last controller pinged us for as long as it lived, so its silence began before our term.
-    pub fn inherit(&mut self, links: &Links) {
+    /// One that has given up its vote was not replaced for being dead.
+    pub fn inherit(&mut self, now: Moment, links: &Links, quorum: &QuorumStatus) {
         if let Some(node) = self.predecessor
-            && let (Some(pulse), Some(heard)) = (self.nodes.get_mut(&node), links.heard(node))
+            && quorum.voters().any(|voter| voter.node == node)
+            && let Some(pulse) = self.nodes.get_mut(&node)
         {
-            pulse.heard = heard;
+            pulse.heard = links.heard(node).unwrap_or(now);
         }
     }
 

@@ -99,7 +99,7 @@ impl Controller {
             self.draft.write(Record::SharedSettings(shared));
             self.draft.sweep(Cause::Settings, election::settle);
         }
-        self.liveness.inherit(cx.links);
+        self.liveness.inherit(cx.now.moment, cx.links, cx.quorum);
         self.handle_timeout(cx);
     }
 

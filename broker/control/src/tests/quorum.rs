@@ -63,6 +63,19 @@ fn the_whole_quorum_can_move_to_another_pool() {
 }
 
 #[test]
+fn nodes_that_are_slow_to_find_a_controller_that_was_handed_the_quorum_are_not_fenced() {
+    let mut cluster = Cluster::new(4);
+    cluster.pass(1_000);
+    cluster.loses = |from, to, _| to == 4 && from != 4;
+    cluster.voters = vec![(cluster.node(4).config.node, cluster.node(4).config.disk)];
+    cluster.elect(4);
+    cluster.pass(5_900);
+    assert_eq!(cluster.fenced(), [0; 0]);
+    cluster.pass(200);
+    assert_eq!(cluster.fenced(), [1, 2, 3]);
+}
+
+#[test]
 fn voters_are_spread_over_racks() {
     let mut cluster = Cluster::new(5);
     let racks = (1..)
