@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use futures::future::try_join_all;
@@ -27,6 +28,10 @@ use super::sidecars::{self, SIDECAR_PORT};
 use super::{certificates, exposure};
 use crate::brokers::{self, PEER_PORT, Source};
 use crate::context::Context;
+
+/// With no pod ready there is seldom a controller, and a broker would hold the question for 15 s in
+/// the hope of one. Each step of a repair would take that long.
+const PATIENCE_IN_AN_OUTAGE: Duration = Duration::from_secs(3);
 
 /// The kubelet's reasons for a container that will not start by waiting.
 const HOPELESS: [&str; 5] = [
@@ -57,7 +62,11 @@ pub async fn observe(
     let machines = machines::observe(context, &pods.items, &cluster.spec.rack.topology_key).await?;
     context.set_addresses(names, peer_addresses(&pods.items));
     let mut client = context.brokers(cluster);
-    let brokers = ask(&mut client).await.map_err(|error| {
+    let states: BTreeMap<_, _> = (pods.iter())
+        .filter_map(|it| Some((place(it)?, pod_state(it, &machines))))
+        .collect();
+    let is_outage = !states.values().any(|pod| pod.ready);
+    let brokers = ask(&mut client, is_outage).await.map_err(|error| {
         tracing::debug!(%error, "the controller did not answer");
         "the metadata quorum does not answer".to_owned()
     });
@@ -71,10 +80,7 @@ pub async fn observe(
         now: Timestamp::now().as_second(),
         ledger: ledger.with_context(|| format!("cannot read ConfigMap {}", names.ledger()))?,
         children,
-        pods: pods
-            .iter()
-            .filter_map(|it| Some((place(it)?, pod_state(it, &machines))))
-            .collect(),
+        pods: states,
         claims: claims
             .iter()
             .filter_map(|it| Some((place(it)?, claim_state(it))))
@@ -111,8 +117,11 @@ fn read_ledger(config_map: &Value) -> Result<Ledger> {
     )?)
 }
 
-async fn ask(client: &mut Client) -> ottla_client::Result<BrokerState> {
-    let status = client.status().await?;
+async fn ask(client: &mut Client, is_outage: bool) -> Result<BrokerState> {
+    let status = match is_outage {
+        true => tokio::time::timeout(PATIENCE_IN_AN_OUTAGE, client.status()).await??,
+        false => client.status().await?,
+    };
     let described = client.config(ConfigResource::Cluster).await?;
     Ok(BrokerState {
         status,

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ottla_e2e::kube::{LAB_IMAGE, OPERATOR_NAMESPACE};
-use ottla_e2e::process::run;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Turn, assert_says, lab};
 
 const NEXT_IMAGE: &str = "lab.local/ottla:next";
+const DRAIN_TAINT: &str = "karpenter.sh/disrupted:NoSchedule";
 const NODES: [&str; 3] = ["node1", "node2", "node3"];
 
 #[tokio::test]
@@ -26,29 +26,41 @@ async fn upgrades_drains_and_dead_nodes_fail_no_record() -> Result<()> {
 
     // The pause image has no broker in it.
     let before = turn.pod_uids().await?;
+    turn.kubectl(&format!("taint nodes --all {DRAIN_TAINT}"))
+        .await?;
     turn.edit("kc/demo", json!({"image": "lab.local/pause:1"}))
         .await?;
-    assert_says(
-        &turn.held_up("kc/demo", "Stalled", "UpgradeFailed").await?,
-        "/usr/local/bin/ottla",
-    );
+    let waiting = turn
+        .held_up("kc/demo", "Reconciling", "WaitingForDrain")
+        .await;
+    let hosts = turn.each("pods", "spec.nodeName").await?;
+    turn.kubectl(&format!("taint node {} {DRAIN_TAINT}-", hosts[2]))
+        .await?;
+    let failure = turn.held_up("kc/demo", "Stalled", "UpgradeFailed").await;
+    turn.kubectl(&format!(
+        "taint node {} {} {DRAIN_TAINT}-",
+        hosts[0], hosts[1]
+    ))
+    .await?;
+    assert_says(&waiting?, "is drained or uncordoned");
+    assert_says(&failure?, "/usr/local/bin/ottla");
     turn.settle().await?;
     assert_eq!(
         turn.each("pods", "spec.containers[0].image").await?,
         [LAB_IMAGE; 3]
     );
-    let touched = turn
-        .pod_uids()
-        .await?
-        .into_iter()
-        .filter(|uid| !before.contains(uid));
-    assert_eq!(touched.count(), 1);
+    let after = turn.pod_uids().await?;
+    let touched: Vec<_> = (0..3).filter(|pod| after[*pod] != before[*pod]).collect();
+    assert_eq!(touched, [2], "the one pod that no drain was about to take");
+    assert_says(
+        &turn
+            .kubectl("get events --field-selector reason=Evicted")
+            .await?,
+        "evicted Pod demo-broker-2, because the image changed",
+    );
     turn.stage("a failed upgrade is put back");
 
-    tokio::select! {
-        result = turn.watch_minimum_isr() => result?,
-        result = turn.upgrade_amid_drains() => result?,
-    }
+    turn.upgrade_amid_drains().await?;
     assert_eq!(
         turn.each("pods", "spec.containers[0].image").await?,
         [NEXT_IMAGE; 3]
@@ -61,7 +73,9 @@ async fn upgrades_drains_and_dead_nodes_fail_no_record() -> Result<()> {
     turn.settle().await?;
     turn.wait_ready("kc/demo").await?;
     turn.stage("a dead node is back");
-    assert_eq!(turn.each("pdb", "spec.maxUnavailable").await?, ["1"]);
+    assert_eq!(turn.health().await?["fallsUnderMinIsr"], 0);
+    turn.wait_for("jsonpath={.status.disruptionsAllowed}=1", "pdb/demo")
+        .await?;
     load.advance().await?;
     load.finish().await.map(drop)
 }
@@ -119,6 +133,7 @@ async fn scaling_a_lost_volume_and_a_move_to_another_pool_fail_no_record() -> Re
         ["demo-data", "demo-vote"]
     );
     assert_eq!(turn.each("pvc", "metadata.name").await?.len(), 4);
+    assert_eq!(turn.health().await?["fallsUnderMinIsr"], 0);
     load.advance().await?;
     load.finish().await.map(drop)
 }
@@ -142,11 +157,7 @@ impl Turn {
                 .each("pods", "status.containerStatuses[0].ready")
                 .await?;
             ensure!(ready == ["true"; 3], "the pods' readiness is {ready:?}");
-            ensure!(
-                self.fewest_in_sync().await? == 3,
-                "a replica is out of sync"
-            );
-            Ok(())
+            self.health().await.map(drop)
         })
         .await
     }
@@ -172,35 +183,10 @@ impl Turn {
         Ok(())
     }
 
-    /// Ends only if it sees a partition under its minimum ISR.
-    async fn watch_minimum_isr(&self) -> Result<()> {
-        loop {
-            // A broker may stop in the middle of an answer, which shows nothing either way.
-            if let Ok(fewest) = self.fewest_in_sync().await {
-                ensure!(fewest >= 2, "a partition had {fewest} replicas in sync");
-            }
-            tokio::time::sleep(Duration::from_millis(300)).await;
-        }
-    }
-
-    async fn fewest_in_sync(&self) -> Result<usize> {
-        let address = |n| format!("demo-broker-{n}.{}.svc.cluster.local:9092", self.namespace);
-        let mut kcat = self.command("kcat");
-        kcat.args([
-            "-b",
-            &[0, 1, 2].map(address).join(","),
-            "-LJ",
-            "-t",
-            "orders",
-        ]);
-        let metadata: serde_json::Value = serde_json::from_str(&run(&mut kcat).await?)?;
-        let partitions = metadata["topics"][0]["partitions"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let fewest = partitions
-            .filter_map(|it| Some(it["isrs"].as_array()?.len()))
-            .min();
-        fewest.ok_or_else(|| anyhow::anyhow!("no partitions in {metadata}"))
+    /// What `ottla status` says, which is an error unless all is well.
+    pub(super) async fn health(&self) -> Result<Value> {
+        Ok(serde_json::from_str(
+            &self.ottla("status --output json").await?,
+        )?)
     }
 }

@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 use ottla_e2e::eventually;
-use ottla_e2e::kube::{LAB_IMAGE, OPERATOR_NAMESPACE};
-use ottla_e2e::process::run;
 use serde_json::json;
 
 use super::{Turn, assert_says, manifest, plain_listener};
 
 #[tokio::test]
-async fn the_examples_keep_every_record_through_a_killed_pod_and_a_deleted_cluster() -> Result<()> {
+async fn the_examples_keep_every_record_through_a_kill_a_stop_hibernation_and_deletion()
+-> Result<()> {
     let turn = Turn::take("examples").await?;
     turn.start_examples().await?;
     let status = turn.status("kc/demo").await?;
@@ -24,6 +23,10 @@ async fn the_examples_keep_every_record_through_a_killed_pod_and_a_deleted_clust
         .iter()
         .for_each(|zone| assert_says(&nodes, zone));
 
+    let claim = turn.get("pvc/data-demo-broker-0").await?["metadata"].take();
+    assert_says(&claim["annotations"].to_string(), "Prune=false");
+    assert_eq!(claim.get("ownerReferences"), None);
+
     let mut load = turn.load().await?;
     let controller = &status["quorum"]["leader"];
     turn.kill_broker(&format!("demo-broker-{controller}"))
@@ -36,20 +39,24 @@ async fn the_examples_keep_every_record_through_a_killed_pod_and_a_deleted_clust
     .await?;
     turn.wait_ready("pods --all").await?;
     load.advance().await?;
-    let written = load.finish().await?.written();
     turn.stage("a killed broker is back");
+    turn.stop_one_pod(&mut load).await?;
+    let written = load.finish().await?.written();
 
-    let pods = turn.pod_uids().await?;
-    let mut helm = turn.command("helm");
-    run(helm.args(["uninstall", "ottla", "--namespace", OPERATOR_NAMESPACE])).await?;
-    turn.install_chart(LAB_IMAGE).await?;
-    turn.change("kc/demo", json!({"config": {"log.retention.hours": 48}}))
-        .await?;
-    assert_eq!(
-        turn.pod_uids().await?,
-        pods,
-        "neither the chart nor a live setting restarts a pod"
+    let claims = turn.each("pvc", "metadata.uid").await?;
+    turn.hibernate().await?;
+    turn.change("kc/demo", json!({"hibernate": false})).await?;
+    assert_eq!(turn.each("pvc", "metadata.uid").await?, claims);
+    assert_ne!(
+        turn.health().await?["fallsUnderMinIsr"],
+        0,
+        "all had stopped"
     );
+
+    assert_eq!(status["format"], json!({"current": 1, "available": 1}));
+    turn.edit("kc/demo", json!({"formatVersion": 2})).await?;
+    turn.held_up("kc/demo", "Stalled", "FormatUnavailable")
+        .await?;
 
     turn.kubectl("delete kc/demo topic/orders statefulset/demo-broker --ignore-not-found")
         .await?;
@@ -65,6 +72,7 @@ async fn the_examples_keep_every_record_through_a_killed_pod_and_a_deleted_clust
     );
 
     let count = async |name| turn.operator_metric(name).await;
+    assert!(count("ottla_operator_last_success_timestamp_seconds").await? > 0.0);
     let passes = r#"ottla_operator_reconciles_total{kind="KafkaCluster""#;
     eventually("a pass that writes nothing", async || {
         let before = (
@@ -141,6 +149,10 @@ async fn a_wrong_manifest_is_told_its_field_and_its_fix_and_creates_nothing() ->
             cluster("a", json!({"pools": [{"name": "broker", "replicas": 1}]})),
             "the main pool",
         ),
+        (
+            cluster("a", json!({"upgradeTimeoutSeconds": 6_000_000_000_u64})),
+            "spec.upgradeTimeoutSeconds",
+        ),
         (cluster("1.a", json!({})), "start with a letter"),
         (
             topic("a", json!({"clusterRef": demo, "topicName": "a b"})),
@@ -166,6 +178,8 @@ async fn a_wrong_manifest_is_told_its_field_and_its_fix_and_creates_nothing() ->
 
     let misspelled = json!({"listeners": plain_listener(), "config": {"num.partition": 3}});
     turn.apply(&cluster("misspelled", misspelled)).await?;
+    let unknown = json!({"listeners": plain_listener(), "stoppedPods": ["broker-1"]});
+    turn.apply(&cluster("unknown", unknown)).await?;
     let misplaced = json!({"clusterRef": demo, "config": {"log.retention.ms": 1}});
     turn.apply(&topic("misplaced", misplaced)).await?;
     let held_up = [
@@ -174,6 +188,12 @@ async fn a_wrong_manifest_is_told_its_field_and_its_fix_and_creates_nothing() ->
             "Stalled",
             "InvalidSpec",
             "did you mean num.partitions?",
+        ),
+        (
+            "kc/unknown",
+            "Stalled",
+            "InvalidSpec",
+            "such as unknown-broker-0",
         ),
         (
             "topic/misplaced",

@@ -5,6 +5,7 @@ mod first_day;
 mod gitops;
 mod packages;
 mod security;
+mod stops;
 mod storage;
 mod topics;
 

@@ -1,4 +1,4 @@
-//! Topics, on a cluster that then grows from one broker and loses its first volume.
+//! Topics, on a cluster that then grows from one broker and loses volumes.
 
 use anyhow::Result;
 use serde_json::json;
@@ -69,7 +69,8 @@ async fn topics_are_adopted_changed_contested_and_deleted_only_when_asked() -> R
 }
 
 #[tokio::test]
-async fn a_cluster_grown_from_one_broker_survives_the_loss_of_its_first_volume() -> Result<()> {
+async fn a_cluster_grown_from_one_broker_survives_the_loss_of_its_first_volume_and_then_of_two()
+-> Result<()> {
     let turn = Turn::take("grown").await?;
     let spec = json!({"replicas": 1, "listeners": plain_listener(), "storage": {"size": "1Gi"}});
     let orders = json!({"clusterRef": {"name": "demo"}, "partitions": 3});
@@ -124,5 +125,9 @@ async fn a_cluster_grown_from_one_broker_survives_the_loss_of_its_first_volume()
         "the group resumes where it was"
     );
     assert_eq!(turn.ottla("consume orders").await?.lines().count(), 4);
+
+    turn.rebuild_the_quorum().await?;
+    assert_eq!(turn.ottla("consume orders").await?.lines().count(), 4);
+    assert_eq!(read_as_group().await?, "");
     Ok(())
 }

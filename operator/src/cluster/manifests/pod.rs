@@ -247,7 +247,7 @@ impl PodRecipe<'_> {
 }
 
 impl Template {
-    /// A pod that no node is ever given. A StatefulSet can't leave out an ordinal, so this fills it.
+    /// A pod that no node is ever given. It fills an ordinal, which can't be left out.
     pub fn placeholder(&self) -> Self {
         let mut template = self.marked(STOPPED_REVISION);
         template.pod["spec"]["schedulingGates"] = json!([{"name": "ottla.dev/stopped"}]);

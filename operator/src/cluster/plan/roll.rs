@@ -113,7 +113,7 @@ impl<'a> Pass<'a> {
     }
 
     /// A drain may have a deadline, after which its pod is killed whatever the budget says, so it
-    /// goes first. A pod on its node is left to it: with a local volume, that could not start again.
+    /// goes first. A pod on its node is left to it, since a local volume would strand that.
     pub(super) fn yield_to_drains(&self, next: &PodState) -> Next {
         if let Some(node) = &next.draining_node {
             let name = &next.name;
