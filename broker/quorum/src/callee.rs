@@ -41,8 +41,8 @@ impl Callee {
             return Ok(Answer::Rebuilt(generation));
         }
         let call = request.call.ok_or("a call of an unknown kind")?;
-        if let Call::PreVote(request) = &call {
-            self.0.handle_candidate(from, &request.clone().into());
+        if let Call::PreVote(request) = call {
+            self.0.handle_candidate(from, &request.into());
         }
         Ok(match call {
             Call::Append(append) => self.append(append).await?,
