@@ -10,6 +10,7 @@ use crate::status::Board;
 use crate::{Archive, Config, Location, Result};
 
 const LEAST_STAGGER: Duration = Duration::from_secs(3);
+const IDENTITY_POLL: Duration = Duration::from_millis(10);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
@@ -35,6 +36,13 @@ pub async fn keep_up(config: &Config, board: &Board) {
     let Some(schedule) = &config.backup else {
         return;
     };
+    // Until the volume has said which node this is, it would rank last, and rest for that long.
+    let identified = async {
+        while board.read().volume.node.is_none() {
+            tokio::time::sleep(IDENTITY_POLL).await;
+        }
+    };
+    tokio::time::timeout(LEAST_STAGGER, identified).await.ok();
     let started = SystemTime::now();
     let mut keeper = Keeper {
         config,
