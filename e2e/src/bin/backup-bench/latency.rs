@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use ottla_e2e::process::{command, run};
-use ottla_e2e::{Cluster, ObjectStore, Site, stored};
+use ottla_e2e::{Cluster, stored};
 use rustix::process::setpriority_process;
 use tokio::time::{Instant, interval_at};
 
-use crate::{Bench, PARTITIONS, noise};
+use crate::{Bench, PARTITIONS, noise, warm_store};
 
 const TOPIC: &str = "steady";
 const ROUNDS: usize = 3;
@@ -26,7 +26,7 @@ const WARM_UP: usize = 20;
 const LOWEST_PRIORITY: i32 = 19;
 
 pub async fn measure(bench: &mut Bench, length: Duration) -> Result<()> {
-    bench.store = ObjectStore::start_in(Site::Loopback, "/dev/shm".as_ref()).await?;
+    bench.store = warm_store("/dev/shm".as_ref()).await?;
     let store = bench.store.pid()?.to_string();
     run(command("chrt").args(["--idle", "--all-tasks", "--pid", "0", &store])).await?;
     let cluster = bench.cluster().await?;
@@ -51,19 +51,23 @@ async fn p99(
 ) -> Result<Duration> {
     cluster.create_topic(TOPIC, PARTITIONS, &[]).await?;
     let sidecars = cluster.ids().map(|id| bench.sidecar(cluster, id, backup));
-    let mut sidecars = sidecars.collect::<Result<Vec<_>>>()?;
+    let sidecars = sidecars.collect::<Result<Vec<_>>>()?;
     for sidecar in &sidecars {
         setpriority_process(Some(sidecar.process.pid()), LOWEST_PRIORITY)?;
     }
     let waits = try_join_all((0..PRODUCERS).map(|number| produce(cluster, number, length))).await?;
     let waits = waits.concat();
-    let status = sidecars[0].status().await?;
-    let uploaded = status["backup"]["uploadedBytes"].as_u64().unwrap_or(0) as usize;
-    let has_kept_up = backup.is_none() || uploaded > waits.len() * BATCH_BYTES / 2;
-    ensure!(has_kept_up, "the backup fell behind: {status}");
-    sidecars
-        .into_iter()
-        .try_for_each(|sidecar| bench.retire(sidecar))?;
+    let mut uploaded = 0;
+    for mut sidecar in sidecars {
+        let status = sidecar.status().await?;
+        uploaded += status["backup"]["uploadedBytes"].as_u64().unwrap_or(0) as usize;
+        bench.retire(sidecar)?;
+    }
+    let written = waits.len() * BATCH_BYTES;
+    ensure!(
+        backup.is_none() || uploaded > written / 2,
+        "backups fell behind, at {uploaded} of {written} bytes: is the machine busy?"
+    );
     cluster.client().delete_topic(TOPIC).await?;
     Ok(percentile(waits, 99))
 }

@@ -3,11 +3,12 @@
 mod latency;
 mod speed;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+use ottla_e2e::process::run;
 use ottla_e2e::programs::{Profile, build_ottla};
 use ottla_e2e::{Cluster, ObjectStore, Sidecar, Site, Usage};
 
@@ -20,7 +21,7 @@ struct Flags {
     #[arg(long, default_value_t = 1000)]
     megabytes: usize,
     /// How long each run of producers lasts. There are three with backups, and three without.
-    #[arg(long, default_value_t = 10)]
+    #[arg(long, default_value_t = 8)]
     seconds: u64,
 }
 
@@ -57,6 +58,14 @@ impl Bench {
     }
 }
 
+/// A store with its data below `folder`. A new SeaweedFS holds up writes for about 20 seconds.
+async fn warm_store(folder: &Path) -> Result<ObjectStore> {
+    let store = ObjectStore::start_in(Site::Loopback, folder).await?;
+    let (file, urls) = (std::env::current_exe()?, store.address("/warm/[1-3]"));
+    run(store.curl().arg("-T").arg(file).arg(urls)).await?;
+    Ok(store)
+}
+
 /// Bytes that no store can compress.
 fn noise(len: usize) -> Vec<u8> {
     std::iter::repeat_with(rand::random).take(len).collect()
@@ -67,7 +76,7 @@ async fn main() -> Result<()> {
     let flags = Flags::parse();
     let mut bench = Bench {
         ottla: build_ottla(Profile::Release)?,
-        store: ObjectStore::start(Site::Loopback).await?,
+        store: warm_store(&std::env::temp_dir()).await?,
         peak_mib: 0.0,
     };
     if flags.megabytes > 0 {

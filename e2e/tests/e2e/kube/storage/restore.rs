@@ -42,6 +42,7 @@ async fn transfers_that_are_backed_up_through_faults_survive_the_loss_of_all_vol
         .await?;
     turn.stage("transfers go on without the store, and a condition says why backups don't");
     store.restart().await?;
+    turn.wait_ready("kc/demo").await?;
     let before = shell.records("accounts").await?;
     await_point_after(&turn, SystemTime::now()).await?;
     turn.await_condition("BackupHealthy", "True", "").await?;
@@ -141,5 +142,7 @@ async fn restore(turn: &Turn, mut from: Value) -> Result<()> {
     }
     turn.stage("restored");
     assert!(turn.each("jobs", "metadata.name").await?.is_empty());
-    Ok(())
+    // For up to 30 seconds, DNS gives the addresses of the Services that were deleted.
+    let reach = async || turn.shell().run("kcat -L -m 1").await;
+    eventually("the new Services' names", reach).await.map(drop)
 }
