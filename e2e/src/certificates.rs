@@ -37,8 +37,19 @@ impl Authority {
 
     /// Writes `tls.crt` and `tls.key` for `CN=<name>,O=Tests` to `dir`, and this CA as `ca.crt`.
     pub fn issue(&self, dir: &Path, name: &str, hosts: &[&str]) -> Result<()> {
+        self.sign(dir, params(name, hosts)?)
+    }
+
+    /// As [`Self::issue`], for a certificate that expired long ago.
+    pub fn issue_expired(&self, dir: &Path, name: &str, hosts: &[&str]) -> Result<()> {
+        let mut params = params(name, hosts)?;
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        self.sign(dir, params)
+    }
+
+    fn sign(&self, dir: &Path, params: CertificateParams) -> Result<()> {
         let key = KeyPair::generate()?;
-        let certificate = params(name, hosts)?.signed_by(&key, &self.0)?;
+        let certificate = params.signed_by(&key, &self.0)?;
         fs::create_dir_all(dir)?;
         fs::write(dir.join("tls.crt"), certificate.pem())?;
         fs::write(dir.join("tls.key"), key.serialize_pem())?;
