@@ -11,9 +11,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::{BasicNode, ChangeMembers};
 use ottla_wire::NodeId;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::caller::Target;
+use crate::caller::{Caller, Target};
 use crate::calls::{Answer, Call};
 use crate::events::Status;
 use crate::replica::{LEASE, Replica};
@@ -26,54 +26,78 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 /// For a learner whose node has come back on another disk.
 const FORGET_REPLACED_AFTER: Duration = Duration::from_secs(3);
 
+/// A node, and an address that it may be at.
+type Place = (NodeId, String);
+
 impl Replica {
     /// Keeps this node a member, at its present address.
     pub async fn stay_joined(self: Arc<Self>, seeds: BTreeMap<NodeId, String>) {
-        let mut pause = FIRST_RETRY;
         loop {
-            let listed = self.address_of(self.me).as_ref() == Some(&self.address);
-            if listed && self.leader_is_alive() {
-                sleep(LAST_RETRY).await;
-                continue;
-            }
+            self.join(&seeds).await;
+            sleep(LAST_RETRY).await;
+        }
+    }
+
+    fn is_joined(&self) -> bool {
+        self.address_of(self.me).as_ref() == Some(&self.address) && self.leader_is_alive()
+    }
+
+    /// Asks every node that it knows of, round after round, until it is in touch with a leader.
+    ///
+    /// When the leader is slow, all nodes do this at once. So each keeps its connections, and has
+    /// one call out to a node at most, or their handshakes would keep the leader slow.
+    async fn join(&self, seeds: &BTreeMap<NodeId, String>) {
+        // A caller is missing from its place while its call is out.
+        let mut callers: BTreeMap<Place, Option<Caller>> = BTreeMap::new();
+        let (mut answers, mut pause) = (FuturesUnordered::new(), FIRST_RETRY);
+        while !self.is_joined() {
             if self.leads() {
                 self.handle_join(self.me, self.address.clone()).await;
             }
-            // One address that swallows connections must not hold up the next round.
-            tokio::time::timeout(LEASE, self.ask_to_join(&seeds))
-                .await
-                .ok();
-            sleep(pause).await;
+            let members = self.status().members.into_iter();
+            let members = members.map(|it| (it.member.node, it.address));
+            let mut asked: BTreeSet<Place> = members.chain(seeds.clone()).collect();
+            let others = asked.iter().filter(|(node, _)| *node != self.me.node);
+            answers.extend(others.filter_map(|place| self.ask(&mut callers, place.clone())));
+
+            let round_ends = Instant::now() + pause;
+            while let Ok(Some((place, caller, leader))) =
+                timeout_at(round_ends, answers.next()).await
+            {
+                callers.insert(place, Some(caller));
+                let leader = leader.filter(|place| asked.insert(place.clone()));
+                answers.extend(leader.and_then(|place| self.ask(&mut callers, place)));
+            }
+            sleep_until(round_ends).await;
             pause = LAST_RETRY.min(pause * 3 / 2);
         }
     }
 
-    async fn ask_to_join(&self, seeds: &BTreeMap<NodeId, String>) {
-        let members = self
-            .status()
-            .members
-            .into_iter()
-            .map(|it| (it.member.node, it.address));
-        let known: BTreeSet<_> = members.chain(seeds.clone()).collect();
-        let ask = |(node, address)| async move {
-            let mut caller = self.network.caller(Target {
-                node,
+    /// A call to join, unless one to that place is out. It gives where the leader is said to be.
+    fn ask(
+        &self,
+        callers: &mut BTreeMap<Place, Option<Caller>>,
+        place: Place,
+    ) -> Option<impl Future<Output = (Place, Caller, Option<Place>)> + use<>> {
+        let connect = |(node, address): &Place| {
+            Some(self.network.caller(Target {
+                node: *node,
                 disk: None,
-                address,
-            });
-            caller.call(Call::Join(self.address.clone())).await
+                address: address.clone(),
+            }))
         };
-        let others = known.iter().filter(|(node, _)| *node != self.me.node);
-        let mut answers: FuturesUnordered<_> = others.cloned().map(ask).collect();
-        let mut asked = known.clone();
-        while let Some(answer) = answers.next().await {
-            if let Ok(Answer::Leader(leader)) = answer {
-                let place = (Member::from(leader.member).node, leader.address);
-                if asked.insert(place.clone()) {
-                    answers.push(ask(place));
-                }
-            }
-        }
+        let mut caller = callers
+            .entry(place.clone())
+            .or_insert_with_key(connect)
+            .take()?;
+        let call = Call::Join(self.address.clone());
+        Some(async move {
+            let leader = match caller.call(call).await {
+                Ok(Answer::Leader(it)) => Some((Member::from(it.member).node, it.address)),
+                _ => None,
+            };
+            (place, caller, leader)
+        })
     }
 
     pub async fn handle_join(&self, member: Member, address: String) -> Answer {

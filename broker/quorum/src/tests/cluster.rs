@@ -179,6 +179,16 @@ impl Cluster {
         wires.close(NodeId(id));
     }
 
+    /// How many connections one node has opened to another.
+    pub fn dials(&self, from: i32, to: i32) -> usize {
+        let wires = self.wires.lock().unwrap();
+        wires
+            .open
+            .iter()
+            .filter(|(ends, _)| *ends == [from, to].map(NodeId))
+            .count()
+    }
+
     pub fn heal(&self) {
         self.wires.lock().unwrap().isolated.clear();
     }

@@ -32,6 +32,39 @@ async fn committed_entries_survive_a_power_cut_on_every_member() {
 }
 
 #[tokio::test]
+async fn nodes_that_have_lost_the_leader_ask_each_other_without_dialling_again() {
+    let mut cluster = Cluster::found(1).await;
+    for learner in [2, 3] {
+        cluster.new_disk(learner);
+        cluster.start(learner).await;
+    }
+    cluster.commit(b"a").await;
+    cluster.agree_on(b"a").await;
+    let knows_all = |it: &Cluster| it.nodes[&2].status.members.len() == 3;
+    cluster
+        .until("the learners to know of each other", knows_all)
+        .await;
+    cluster.cut_power(1).await;
+    cluster
+        .nodes
+        .get_mut(&2)
+        .unwrap()
+        .quorum
+        .handle_refused(NodeId(1));
+    cluster.run_for(Duration::from_secs(1)).await;
+    cluster
+        .until("a call to join", |it| it.dials(2, 3) > 0)
+        .await;
+
+    let before = cluster.dials(2, 3);
+    cluster.run_for(Duration::from_secs(3)).await;
+    assert!(cluster.dials(2, 3) <= before + 1);
+    cluster.start(1).await;
+    cluster.commit(b"b").await;
+    cluster.agree_on(b"ab").await;
+}
+
+#[tokio::test]
 async fn a_refused_connection_to_the_leader_ends_its_lease_and_another_is_elected() {
     let mut cluster = Cluster::found(3).await;
     cluster.commit(b"a").await;
