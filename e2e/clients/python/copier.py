@@ -116,7 +116,14 @@ def follow(bootstrap: str, topic: str) -> None:
 
     while not input_ends(0):
         print_arrivals()
-    ends = {it: consumer.get_watermark_offsets(TopicPartition(topic, it))[1] for it in reached}
+    ends: dict[int, int] = {}
+    while not ends:
+        try:
+            ends = {i: consumer.get_watermark_offsets(TopicPartition(topic, i))[1] for i in reached}
+        except KafkaException as error:
+            # This call, unlike a fetch, does not follow a leader that has moved.
+            emit("asking again for the ends after", error)
+            print_arrivals()
     while any(reached[index] < end for index, end in ends.items()):
         print_arrivals()
     consumer.close()
