@@ -15,31 +15,32 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} partitions of {{ $labels.ottla_dev_cluster }} can't be read or written."
+          summary: "Partitions of {{ $labels.ottla_dev_cluster }} that can't be read or written: {{ $value }}."
           runbook_url: docs/monitoring.md#ottlapartitionsoffline
       - alert: OttlaPartitionsUnderMinIsr
         expr: sum by (namespace, ottla_dev_cluster) (ottla_partitions_under_min_isr - ottla_partitions_offline) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} partitions of {{ $labels.ottla_dev_cluster }} refuse acks=all writes."
+          summary: "Partitions of {{ $labels.ottla_dev_cluster }} that refuse acks=all writes: {{ $value }}."
           runbook_url: docs/monitoring.md#ottlapartitionsunderminisr
       - alert: OttlaBrokerDown
         expr: sum by (namespace, ottla_dev_cluster) (ottla_nodes_fenced) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} nodes of {{ $labels.ottla_dev_cluster }} are down."
+          summary: "Nodes of {{ $labels.ottla_dev_cluster }} that are down: {{ $value }}."
           runbook_url: docs/monitoring.md#ottlabrokerdown
       - alert: OttlaPartitionsUnderReplicated
-        # A broker that is down explains it, and has an alert of its own.
+        # A broker that is down or a lost quorum explains it, and has an alert of its own.
         expr: |-
           sum by (namespace, ottla_dev_cluster) (ottla_partitions_under_replicated) > 0
           unless sum by (namespace, ottla_dev_cluster) (ottla_nodes_fenced) > 0
+          unless max by (namespace, ottla_dev_cluster) (ottla_quorum_has_leader) == 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} partitions of {{ $labels.ottla_dev_cluster }} have a replica that doesn't catch up."
+          summary: "Partitions of {{ $labels.ottla_dev_cluster }} with a replica that doesn't catch up: {{ $value }}."
           runbook_url: docs/monitoring.md#ottlapartitionsunderreplicated
 
   - name: ottla.clients
@@ -99,8 +100,16 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} replicas on {{ $labels.pod }} are damaged and have not been repaired."
+          summary: "Damaged replicas on {{ $labels.pod }} that have not been repaired: {{ $value }}."
           runbook_url: docs/monitoring.md#ottladatadamaged
+      - alert: OttlaBackupFailing
+        # Any one sidecar is enough to make points.
+        expr: min by (namespace, ottla_dev_cluster) (ottla_backup_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Every attempt to back up {{ $labels.ottla_dev_cluster }} fails.
+          runbook_url: docs/monitoring.md#ottlabackupfailing
       - alert: OttlaBackupStale
         expr: min by (namespace, ottla_dev_cluster) (ottla_backup_age_seconds) > 120 * 60
         for: 5m

@@ -81,6 +81,15 @@ tests:
         eval_time: 75m
         exp_samples:
           - {value: 1, labels: '{namespace="ns", ottla_dev_cluster="demo", severity="warning"}'}
+  - name: replicas are not late while there is no quorum
+    interval: 1m
+    input_series:
+      - series: ottla_partitions_under_replicated{namespace="ns", ottla_dev_cluster="demo", pod="demo-broker-0"}
+        values: 4x40
+      - series: ottla_quorum_has_leader{namespace="ns", ottla_dev_cluster="demo", pod="demo-broker-0"}
+        values: 0x40
+    alert_rule_test:
+      - {alertname: OttlaPartitionsUnderReplicated, eval_time: 40m, exp_alerts: []}
   - name: only the broker's own errors count as failing writes
     interval: 1m
     input_series:
@@ -191,6 +200,20 @@ tests:
         eval_time: 36m
         exp_samples:
           - {value: 1, labels: '{namespace="ns", ottla_dev_cluster="demo", pod="demo-broker-0", severity="critical"}'}
+  - name: backups fail only when every sidecar fails
+    interval: 1m
+    input_series:
+      - series: ottla_backup_failing{namespace="ns", ottla_dev_cluster="demo", pod="a"}
+        values: 1x40
+      - series: ottla_backup_failing{namespace="ns", ottla_dev_cluster="demo", pod="b"}
+        values: 0x20 1x19
+    alert_rule_test:
+      - {alertname: OttlaBackupFailing, eval_time: 20m, exp_alerts: []}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="OttlaBackupFailing", alertstate="firing"})
+        eval_time: 38m
+        exp_samples:
+          - {value: 1, labels: '{namespace="ns", ottla_dev_cluster="demo", severity="warning"}'}
   - name: backups stop
     interval: 1m
     input_series:
