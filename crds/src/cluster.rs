@@ -45,6 +45,12 @@ use crate::{Backup, Certificates, Config, KafkaClusterStatus, PodTemplate, Resto
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(
+        name = "Backup",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='BackupHealthy')].reason",
+        priority = "1"
+    ),
+    printcolumn(
         name = "Message",
         type_ = "string",
         json_path = ".status.conditions[?(@.type=='Ready')].message",

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::Metrics;
 use crate::brokers::Route;
-use crate::progress::{Progress, State};
+use crate::progress::Progress;
 
 /// The operator's name as a field manager, a reporter of events and a holder of leases.
 pub const OPERATOR: &str = "ottla-operator";
@@ -99,9 +99,7 @@ impl Context {
     pub async fn announce<K: Namespaced>(&self, object: &K, progress: &Progress) {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         let Progress {
-            state,
-            reason,
-            message,
+            reason, message, ..
         } = progress;
         let kind = K::kind(&());
         tracing::info!(parent: None, %kind, namespace, name, reason, detail = message);
@@ -115,7 +113,7 @@ impl Context {
             reason: Some((*reason).to_owned()),
             note: Some(message[..message.floor_char_boundary(MAX_NOTE)].to_owned()),
             type_: Some(
-                if *state == State::Stalled {
+                if progress.is_warning() {
                     "Warning"
                 } else {
                     "Normal"

@@ -6,6 +6,9 @@ use k8s_openapi::jiff::Timestamp;
 /// Messages quote brokers and users, so they are cut to this many bytes.
 const MAX_MESSAGE: usize = 2000;
 
+/// The reason of a cluster that has formed, and has no controller now.
+pub const NO_QUORUM: &str = "QuorumUnavailable";
+
 /// Exactly one of the three conditions is true at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -71,6 +74,11 @@ impl Progress {
         [State::Ready, State::Reconciling, State::Stalled]
             .map(condition)
             .into()
+    }
+
+    /// An outage may end by itself, and still deserves attention.
+    pub fn is_warning(&self) -> bool {
+        self.state == State::Stalled || self.reason == NO_QUORUM
     }
 
     /// Whether this is worth an event after `old`. A figure that moves in a message is not.

@@ -20,6 +20,8 @@ pub struct Machine {
     pub rack: Option<String>,
     /// It is cordoned, or about to be emptied.
     pub is_draining: bool,
+    /// Its kubelet is silent, or says that it is unwell.
+    pub is_lost: bool,
 }
 
 /// The nodes that have one of `pods` and still exist, by name.
@@ -47,9 +49,12 @@ fn machine(node: &Node, rack_label: &str) -> Machine {
         let mut taints = spec.taints.iter().flatten();
         spec.unschedulable == Some(true) || taints.any(|it| DRAIN_TAINTS.contains(&&*it.key))
     });
+    let conditions = node.status.iter().flat_map(|it| &it.conditions);
+    let is_lost = (conditions.flatten()).any(|it| it.type_ == "Ready" && it.status != "True");
     Machine {
         rack: rack.cloned(),
         is_draining,
+        is_lost,
     }
 }
 
@@ -58,6 +63,16 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn a_node_is_lost_while_it_is_not_known_to_be_ready() {
+        let lost = ["True", "False", "Unknown"].map(|ready| {
+            let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+            let node = from_value(json!({"metadata": {}, "status": status})).unwrap();
+            machine(&node, "zone").is_lost
+        });
+        assert_eq!(lost, [false, true, true]);
+    }
 
     #[test]
     fn a_cordon_or_an_autoscalers_taint_marks_a_drain_and_no_other_taint_does() {

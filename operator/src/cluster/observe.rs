@@ -206,6 +206,7 @@ fn pod_state(pod: &Pod, machines: &BTreeMap<String, Machine>) -> PodState {
         terminating,
         rack: machine.map(|(_, it)| it.rack.clone()),
         draining_node: machine.and_then(|(name, it)| it.is_draining.then(|| name.clone())),
+        lost_node: machine.and_then(|(name, it)| it.is_lost.then(|| name.clone())),
         trouble: unscheduled.or_else(|| containers.filter_map(container_trouble).next()),
     }
 }

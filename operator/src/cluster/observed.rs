@@ -50,6 +50,8 @@ pub struct PodState {
     pub rack: Option<Option<String>>,
     /// The name of its node, if that is cordoned or about to be emptied.
     pub draining_node: Option<String>,
+    /// The name of its node, if that is not ready.
+    pub lost_node: Option<String>,
     pub trouble: Option<Trouble>,
 }
 

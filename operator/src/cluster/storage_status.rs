@@ -30,10 +30,9 @@ pub fn add(
     let mut news = Vec::from_iter(count_damage(&reports, status));
     let mut verdicts = vec![(STORAGE, judge_storage(&reports))];
     if cluster.spec.backup.is_some() {
-        verdicts.push((
-            BACKUP,
-            judge_backup(&reports, status.backup.get_or_insert_default()),
-        ));
+        let verdict = judge_backup(&reports, status.backup.get_or_insert_default());
+        let verdict = verdict.filter(|it| !is_excused(it, &status.conditions));
+        verdicts.push((BACKUP, verdict));
     } else {
         status.backup = None;
     }
@@ -126,6 +125,11 @@ fn judge_backup(reports: &[(&str, &Report)], status: &mut BackupStatus) -> Optio
     }
 }
 
+/// Attempts fail while the operator itself restarts the brokers that they read from.
+fn is_excused(verdict: &Progress, conditions: &[Condition]) -> bool {
+    verdict.state != State::Ready && conditions.iter().any(|it| it.reason == "Rolling")
+}
+
 /// A repair can be over before we look, so it is the count of finds that gives the event.
 fn count_damage(reports: &[(&str, &Report)], status: &mut KafkaClusterStatus) -> Option<Progress> {
     let mut pods = Vec::new();
@@ -172,6 +176,16 @@ mod tests {
         assert_eq!(reason(&[("a", &failing), ("b", &working)]), Some("Ready"));
         assert_eq!(reason(&[]), None);
         assert_eq!(status.last_completed.as_deref(), Some("2"));
+    }
+
+    #[test]
+    fn a_backup_that_fails_during_a_roll_is_not_reported() {
+        let during = |it: Progress| it.conditions(&[], 1, Timestamp::UNIX_EPOCH);
+        let rolling = during(Progress::reconciling("Rolling", ""));
+        let failure = Progress::stalled("BackupFailing", "Connection refused");
+        assert!(is_excused(&failure, &rolling));
+        assert!(!is_excused(&failure, &during(Progress::ready(""))));
+        assert!(!is_excused(&Progress::ready(""), &rolling));
     }
 
     #[test]

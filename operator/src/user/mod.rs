@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use futures::StreamExt;
+use futures::future::ready;
+use futures::{Stream, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::{self, Action as Requeue, Controller};
 use kube::runtime::reflector::{ObjectRef, Store};
-use kube::runtime::watcher;
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use ottla_crds::{KafkaCluster, KafkaUser, KafkaUserStatus, ROTATE_ANNOTATION};
 use serde_json::{Value, json};
@@ -68,6 +69,7 @@ pub async fn run(context: Arc<Context>) {
             .collect::<Vec<_>>()
     };
     let controller = controller.watches(Api::all(kube.clone()), all(), wake);
+    let controller = controller.reconcile_all_on(deletions(Api::all(kube.clone())));
     let passes = controller.run(reconcile, |_, _, _| Requeue::requeue(RETRY), shared);
     let report = async |result| match result {
         Err(controller::Error::ReconcilerFailed(error, user)) => {
@@ -77,6 +79,12 @@ pub async fn run(context: Arc<Context>) {
         _ => {}
     };
     passes.for_each(report).await;
+}
+
+/// A controller's own watch shows a deleted cluster as it last was, which is no news.
+fn deletions(clusters: Api<PartialObjectMeta<KafkaCluster>>) -> impl Stream<Item = ()> {
+    let events = watcher(clusters, watcher::Config::default()).default_backoff();
+    events.filter_map(|it| ready(matches!(it, Ok(watcher::Event::Delete(_))).then_some(())))
 }
 
 /// What of a cluster its users depend on. The rest of its status changes often.

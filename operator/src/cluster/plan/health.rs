@@ -44,7 +44,11 @@ impl<'a> Pass<'a> {
         };
         // Replicas of an offline partition have no leader to catch up with.
         let all_online = (self.seen.brokers.iter()).all(|it| it.status.partitions.offline == 0);
-        let what = match (&pod.trouble, self.node(seat.id).filter(|node| node.active)) {
+        let active = self.node(seat.id).filter(|node| node.active);
+        if let (Some(node), None) = (&pod.lost_node, active) {
+            return Some(format!("pod {name} is on node {node}, which is not ready"));
+        }
+        let what = match (&pod.trouble, active) {
             _ if self.is_stopped(seat) => "is stopped by spec.stoppedPods".to_owned(),
             _ if pod.terminating => "is stopping".to_owned(),
             (Some(trouble), _) => format!("does not run: {}", trouble.cause),
@@ -59,9 +63,22 @@ impl<'a> Pass<'a> {
         Some(format!("pod {name} {what}"))
     }
 
-    /// The first few ailments. Without a controller to ask, only unready pods count.
+    /// Whether Kubernetes knows why the node's pod does not run.
+    fn has_known_fault(&self, seat: Seat<'_>) -> bool {
+        let is_faulty =
+            |pod: &PodState| pod.terminating || pod.trouble.is_some() || pod.lost_node.is_some();
+        self.is_stopped(seat) || self.pod(seat).is_none_or(is_faulty)
+    }
+
+    /// The first few ailments. Without a controller the survivors are unready too, so unready pods
+    /// count only if no pod has a known fault.
     pub(super) fn ailments(&self) -> Vec<String> {
-        let in_doubt = |seat: &Seat<'_>| self.seen.brokers.is_ok() || self.is_down(*seat);
+        let is_explained = self.ledger.seats().any(|seat| self.has_known_fault(seat));
+        let in_doubt = |seat: &Seat<'_>| match self.seen.brokers {
+            Ok(_) => true,
+            Err(_) if is_explained => self.has_known_fault(*seat),
+            Err(_) => self.is_down(*seat),
+        };
         let seats = self.ledger.seats().filter(in_doubt);
         seats
             .filter_map(|seat| self.ailment(seat))

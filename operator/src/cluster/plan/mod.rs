@@ -29,7 +29,7 @@ use super::names::Names;
 use super::observed::{BrokerState, Observed};
 use super::wanted::Wanted;
 use crate::context::Site;
-use crate::progress::{Progress, State};
+use crate::progress::{NO_QUORUM, Progress, State};
 use crate::settings;
 
 #[derive(Debug)]
@@ -170,11 +170,7 @@ impl<'a> Pass<'a> {
             Ok(brokers) => brokers,
             Err(cause) => {
                 let formed = self.ledger.cluster_id.is_some();
-                let reason = if formed {
-                    "QuorumUnavailable"
-                } else {
-                    "Starting"
-                };
+                let reason = if formed { NO_QUORUM } else { "Starting" };
                 let ailments = self.ailments().into_iter().map(|it| format!("; {it}"));
                 return wait(reason, cause.clone() + &ailments.collect::<String>());
             }

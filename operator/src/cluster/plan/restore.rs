@@ -23,16 +23,16 @@ impl Pass<'_> {
                 .flatten()
                 .any(|it| it["type"] == type_ && it["status"] == "True")
         };
-        let Some(from) = self
-            .wanted
-            .spec
-            .restore_from
-            .as_ref()
-            .filter(|_| !has("Complete"))
-        else {
-            let ledger = self.ledger.with(|it| it.owes_restore = false);
-            return self.record(ledger, "Restoring", "the restore has ended".to_owned());
+        let ended = || self.ledger.with(|it| it.owes_restore = false);
+        let Some(from) = &self.wanted.spec.restore_from else {
+            return self.record(ended(), "Restoring", "the restore has ended".to_owned());
         };
+        if has("Complete") {
+            let bound = from.point.as_ref().map(|it| format!(" at or before {it}"));
+            let (url, bound) = (&from.archive.url, bound.unwrap_or_default());
+            let message = format!("restored the latest point of {url}{bound}");
+            return self.record(ended(), "Restored", message);
+        }
         self.await_health()?;
         let Some(job) = self.builder().restore_job(self.ledger, from) else {
             return wait("Restoring", "there is no broker to restore to");

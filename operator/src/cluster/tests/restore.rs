@@ -30,6 +30,9 @@ fn a_new_cluster_is_not_ready_until_its_restore_has_succeeded_and_never_restores
     world.kubernetes.children.remove(&key);
     world.settle_at("Restoring", "restoring from");
     end_job(&mut world, "Complete");
+    let said = world.plan().progress;
+    assert_eq!(said.reason, "Restored");
+    assert!(said.message.ends_with("point of s3://bucket/$(POD_NAME)"));
     world.settle_ready();
     assert!(!world.kubernetes.children.contains_key(&key) && admits_clients(&world));
 

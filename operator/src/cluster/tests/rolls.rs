@@ -155,6 +155,24 @@ fn a_broker_that_is_down_gets_the_new_template_first_and_no_other_stops_meanwhil
 }
 
 #[test]
+fn an_outage_is_a_warning_that_names_the_lost_nodes_and_not_the_survivor() {
+    let mut world = World::ready(json!({}));
+    world.kubernetes.dead = [1, 2].map(NodeId).into();
+    world.settle_at("QuorumUnavailable", "");
+    for ((_, ordinal), pod) in &mut world.kubernetes.pods {
+        pod.state.ready = *ordinal == 2;
+        pod.state.lost_node = (*ordinal > 0).then(|| format!("n{ordinal}"));
+    }
+    let progress = world.plan().progress;
+    assert!(progress.is_warning());
+    assert_eq!(
+        progress.message,
+        "no quorum; pod demo-broker-1 is on node n1, which is not ready; \
+         pod demo-broker-2 is on node n2, which is not ready"
+    );
+}
+
+#[test]
 fn a_cluster_that_is_down_takes_a_new_template_and_larger_volumes() {
     let mut world = World::ready(json!({}));
     world.kubernetes.dead = [0, 1, 2].map(NodeId).into();
