@@ -27,6 +27,13 @@ pub(super) fn find_coordinator(
     if version < 4 {
         return Ruling::whole(check(&request.key), |code| {
             let reply = FindCoordinatorResponse::default().with_error_code(code);
+            // librdkafka prints this in place of the code.
+            let why = match request.key_type {
+                GROUP_KEY => "not authorized to describe this group",
+                TRANSACTION_KEY => "not authorized to describe this transactional id",
+                _ => "not authorized to act for the cluster",
+            };
+            let reply = reply.with_error_message(Some(why.into()));
             reply.with_node_id(NOBODY).with_port(-1)
         });
     }
