@@ -1,9 +1,14 @@
 //! `ottla status`
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
+use futures::future::join_all;
 use ottla_client::Error;
 use ottla_metadata::ops::{NodeStatus, Status};
-use ottla_wire::ErrorCode;
+use ottla_sidecar::Cluster;
+use ottla_wire::{ErrorCode, NodeId};
+use tokio::time::timeout;
 
 use crate::connect::Connect;
 use crate::report::{Report, Row, ids, row};
@@ -12,6 +17,10 @@ use crate::report::{Report, Row, ids, row};
 #[derive(Debug, thiserror::Error)]
 #[error("the cluster is not healthy")]
 pub struct Unhealthy;
+
+/// Outlasts an election. A broker would hold the question for much longer.
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
+const BROKER_PATIENCE: Duration = Duration::from_secs(2);
 
 const NO_CONTROLLER: &str = "no controller answers: start a majority of the voters, and see \
                              /readyz on each node for what it waits for";
@@ -29,16 +38,20 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let mut client = self.connect.client()?;
+        let cluster = self.connect.cluster()?;
+        let mut client = cluster.client();
         client.any().await?;
-        let status = match client.status().await {
-            Err(error) if lacks_controller(&error) => {
+        let status = match timeout(CONTROLLER_PATIENCE, client.status()).await {
+            Ok(Ok(status)) => status,
+            Ok(Err(error)) if !lacks_controller(&error) => return Err(error.into()),
+            _ => {
+                let mut problems = vec![NO_CONTROLLER.to_owned()];
+                problems.extend(roll_call(&ask_each_broker(&cluster).await));
                 Report::new(row![healthy: false])
-                    .table("problems", [row![problem: NO_CONTROLLER]])
+                    .table("problems", problems.iter().map(|it| row![problem: it]))
                     .print(self.connect.output)?;
                 bail!(Unhealthy);
             }
-            status => status?,
         };
         let problems = problems(&status);
         let counts = status.partitions;
@@ -72,6 +85,31 @@ impl Args {
 
 fn lacks_controller(error: &Error) -> bool {
     matches!(error, Error::TimedOut { .. }) || error.code() == Some(ErrorCode::RequestTimedOut)
+}
+
+/// Whether each broker answers, of those that were up when there last was a controller.
+async fn ask_each_broker(cluster: &Cluster) -> Vec<(NodeId, bool)> {
+    let mut client = cluster.client();
+    let Ok(Ok(metadata)) = timeout(BROKER_PATIENCE, client.metadata(Some(&[]))).await else {
+        return Vec::new();
+    };
+    let ask = async |id: NodeId| {
+        let mut client = cluster.client();
+        let answer = timeout(BROKER_PATIENCE, client.broker(id)).await;
+        (id, matches!(answer, Ok(Ok(_))))
+    };
+    join_all(metadata.brokers.iter().map(|it| ask(NodeId(it.node_id.0)))).await
+}
+
+/// Names those that answer too, because a broker that was down before is on neither list.
+fn roll_call(answers: &[(NodeId, bool)]) -> Vec<String> {
+    let list = |(wanted, what): (bool, &str)| {
+        let named = answers.iter().filter(|(_, answers)| *answers == wanted);
+        let named: Vec<_> = named.map(|(id, _)| id.to_string()).collect();
+        (!named.is_empty()).then(|| format!("brokers that {what}: {}", named.join(", ")))
+    };
+    let lists = [(false, "don't answer"), (true, "answer")];
+    lists.into_iter().filter_map(list).collect()
 }
 
 fn node(status: &Status, node: &NodeStatus) -> Row {
@@ -129,4 +167,19 @@ fn problems(status: &Status) -> Vec<String> {
     let counts = counts.iter().filter(|(count, _)| *count > 0);
     problems.extend(counts.map(|(count, what)| format!("partitions {what}: {count}")));
     problems
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_roll_call_names_the_silent_brokers_first() {
+        let answers = [(NodeId(0), true), (NodeId(1), false), (NodeId(2), false)];
+        assert_eq!(
+            roll_call(&answers),
+            ["brokers that don't answer: 1, 2", "brokers that answer: 0"]
+        );
+        assert!(roll_call(&[]).is_empty());
+    }
 }
