@@ -37,14 +37,19 @@ pub fn batch(value: &[u8]) -> BytesMut {
 pub async fn records(client: &mut Client, topic: &str) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     for (partition, end) in end_offsets(client, topic).await? {
-        let mut next = client
-            .offset(topic, partition, Position::Start, Isolation::Uncommitted)
-            .await?;
+        // Seconds after a node has come back, its partitions return to it.
+        let mut next = eventually("the leader to give its start", async || {
+            let start = client.offset(topic, partition, Position::Start, Isolation::Uncommitted);
+            Ok(start.await?)
+        })
+        .await?;
         while next < end {
             let wait = Duration::from_millis(100);
-            let data = client
-                .fetch(topic, partition, next, Isolation::Uncommitted, wait)
-                .await?;
+            let data = eventually("the leader to serve a fetch", async || {
+                let fetch = client.fetch(topic, partition, next, Isolation::Uncommitted, wait);
+                Ok(fetch.await?)
+            })
+            .await?;
             next = unpack(
                 &data.records.unwrap_or_default(),
                 partition,

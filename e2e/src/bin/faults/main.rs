@@ -9,6 +9,8 @@ mod saturation;
 mod schedule;
 mod soak;
 
+use std::process::ExitCode;
+
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 use ottla_e2e::network::Hub;
@@ -38,8 +40,14 @@ enum Run {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let args = Args::parse();
+async fn main() -> ExitCode {
+    // Without a backtrace, which would push the cause out of the lines that a test shows.
+    let outcome = run(Args::parse()).await;
+    let outcome = outcome.inspect_err(|error| eprintln!("Error: {error:#}"));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run(args: Args) -> Result<()> {
     // These may download, which they can't do inside the namespace.
     let program = build_ottla(Profile::Release)?;
     for part in ["python", "java"] {
