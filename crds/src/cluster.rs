@@ -88,7 +88,7 @@ pub struct KafkaClusterSpec {
     /// Each broker's volume.
     #[serde(default)]
     pub storage: Storage,
-    /// Each broker's CPU and memory, as in a container.
+    /// Each broker's CPU and memory, as in a container. Unset, it requests 100m and 128Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
     /// Where a broker's rack comes from. A partition's replicas are spread over racks.

@@ -111,7 +111,9 @@ impl Caller {
             .encode_to_vec(),
         );
         let sending = Duration::from_secs(request.len() as u64 / SLOWEST_BYTES_A_SECOND);
-        let response = tokio::time::timeout(PATIENCE + sending, self.exchange(request)).await??;
+        let dialling = self.idle.as_ref().map_or(PATIENCE * 2, |_| Duration::ZERO);
+        let patience = dialling + sending + PATIENCE;
+        let response = tokio::time::timeout(patience, self.exchange(request)).await??;
         match response
             .answer
             .ok_or_else(|| invalid("an answer of an unknown kind"))?

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::handshakes;
 use crate::sockets::watch_for_silence;
 
-/// For a name to resolve, the connection to open and the hellos to cross.
+/// For a name to resolve and the connection to open.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const SILENCE: Duration = Duration::from_secs(10);
 
@@ -32,10 +32,12 @@ impl Greeter {
         purpose: Purpose,
         cluster: Option<ClusterId>,
     ) -> io::Result<(Stream, Hello)> {
+        let tcp = timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await??;
+        tcp.set_nodelay(true)?;
+        watch_for_silence(&tcp, SILENCE)?;
+        // A new leader greets every node at once. If it is short of CPU and gave up early, it would
+        // lose all those handshakes together, and again on the next try.
         let greeting = async {
-            let tcp = TcpStream::connect(address).await?;
-            tcp.set_nodelay(true)?;
-            watch_for_silence(&tcp, SILENCE)?;
             let mut stream = match &self.tls {
                 Some(tls) => tls.get().connector.connect(address, tcp).await?,
                 None => Stream::Left(tcp),
@@ -44,7 +46,7 @@ impl Greeter {
             let theirs = read_hello(&mut stream).await?;
             Ok((stream, theirs))
         };
-        timeout(DIAL_TIMEOUT, greeting).await?
+        timeout(SILENCE, greeting).await?
     }
 
     pub async fn accept(&self, tcp: TcpStream) -> io::Result<Stream> {

@@ -1648,7 +1648,7 @@ spec:
                 minimum: 0.0
                 type: integer
               resources:
-                description: Each broker's CPU and memory, as in a container.
+                description: Each broker's CPU and memory, as in a container. Unset, it requests 100m and 128Mi.
                 nullable: true
                 properties:
                   claims:

@@ -200,7 +200,11 @@ impl PodRecipe<'_> {
             "args": self.arguments(),
             "env": env,
             "ports": ports.collect::<Vec<_>>(),
-            "resources": self.pool.resources.cloned().unwrap_or_default(),
+            // With no request, a busy node would leave the broker less CPU than its own sidecar.
+            "resources": self.pool.resources.map_or_else(
+                || json!({"requests": {"cpu": "100m", "memory": "128Mi"}}),
+                |resources| json!(resources),
+            ),
             "volumeMounts": mounts,
             "readinessProbe": probe("/readyz", 1, 2),
             // It answers throughout recovery and catch-up, so neither is ever cut short.
