@@ -3,18 +3,29 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use futures::future::try_join_all;
+use ottla_client::Client;
 use ottla_e2e::{Cluster, Driver, Load, eventually};
 use ottla_wire::{BatchBuilder, Compression, Offset};
 
 const HEAVY_CLIENTS: i32 = 12;
-const RECORDS_A_BATCH: i64 = 100_000;
+const RECORDS_A_BATCH: i64 = 20_000;
 
-/// Writes batches that cost far more to check than to send, each right behind the one before.
-async fn write_heavily(cluster: &Cluster, partition: i32, enough: &AtomicBool) -> Result<()> {
+/// A batch that costs far more to check than to send.
+fn heavy_batch() -> Bytes {
     let mut batch = BatchBuilder::new(Compression::Zstd);
     (0..RECORDS_A_BATCH).for_each(|_| batch.push(1, None, Some(b"again")));
-    let (batch, mut client) = (batch.finish().freeze(), cluster.client());
+    batch.finish().freeze()
+}
+
+/// Each batch must land right behind the one before.
+async fn write(
+    mut client: Client,
+    partition: i32,
+    batch: &Bytes,
+    enough: &AtomicBool,
+) -> Result<()> {
     for expected in (0..).step_by(RECORDS_A_BATCH as usize) {
         let offset = client.produce("heavy", partition, batch.clone()).await?;
         ensure!(offset == Offset(expected), "{offset} is not {expected}");
@@ -52,8 +63,13 @@ async fn a_busy_broker_spreads_its_connections_over_its_shards() -> Result<()> {
     cluster.create_topic("numbers", 3, &[]).await?;
     let mut load = Load::start(&cluster, Driver::Librdkafka, "numbers").await?;
 
-    let enough = AtomicBool::new(false);
-    let writers = (0..HEAVY_CLIENTS).map(|index| write_heavily(&cluster, index, &enough));
+    let (batch, enough) = (heavy_batch(), AtomicBool::new(false));
+    let mut writers = Vec::new();
+    for partition in 0..HEAVY_CLIENTS {
+        let mut client = cluster.client();
+        client.leader("heavy", partition).await?;
+        writers.push(write(client, partition, &batch, &enough));
+    }
     let watch = async {
         spread(&cluster).await?;
         load.advance().await?;
