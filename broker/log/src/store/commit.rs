@@ -35,6 +35,9 @@ pub struct Rounds {
     open: Round,
     /// `None` while it is out.
     commit: Option<Box<Commit>>,
+    /// The commit, if its frame found no space. Only the next tick tries again.
+    stalled: Option<Box<Commit>>,
+    may_retry: bool,
     journal_position: u64,
     wants_checkpoint: bool,
 }
@@ -49,10 +52,13 @@ impl Rounds {
             garbage: Vec::new(),
             next_serial: 0,
             snapshot: None,
+            is_retry: false,
         };
         Self {
             open: Round::default(),
             commit: Some(Box::new(commit)),
+            stalled: None,
+            may_retry: false,
             journal_position: 0,
             wants_checkpoint: false,
         }
@@ -83,6 +89,19 @@ impl Rounds {
 
     pub fn wants_checkpoint(&self) -> bool {
         self.wants_checkpoint
+    }
+
+    pub fn stall(&mut self, mut commit: Box<Commit>) {
+        commit.is_retry = true;
+        (self.stalled, self.may_retry) = (Some(commit), false);
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stalled.is_some()
+    }
+
+    pub fn wake(&mut self) {
+        self.may_retry = true;
     }
 
     pub fn is_idle(&self) -> bool {
@@ -132,6 +151,8 @@ pub struct Commit {
     next_serial: u64,
     /// Present if this round ends its generation.
     snapshot: Option<Snapshot>,
+    /// Part of its frame may be on the disk, so it must write the very same bytes.
+    is_retry: bool,
 }
 
 impl Commit {
@@ -142,7 +163,7 @@ impl Commit {
     /// Large appends are durable before the frame that mentions them is written, so recovery can
     /// trust every frame that it finds without reading a segment.
     pub fn run(&mut self, files: &Files) -> Result<(), StoreError> {
-        if !self.large.is_empty() {
+        if !mem::take(&mut self.is_retry) && !self.large.is_empty() {
             self.write_large_appends(files)?;
             self.shorten_large_appends();
         }
@@ -205,6 +226,9 @@ impl Commit {
 impl Store {
     pub(super) fn next_commit(&mut self) -> Option<Work> {
         let rounds = &mut self.rounds;
+        if let Some(commit) = rounds.stalled.take_if(|_| rounds.may_retry) {
+            return Some(Work::Commit(commit));
+        }
         // Ending a generation early leaves room for its last frame.
         let is_due = rounds.journal_position >= self.config.journal_bytes / 8 * 7;
         let is_last = (is_due || rounds.wants_checkpoint) && !self.writer.has_checkpoint();

@@ -189,7 +189,7 @@ impl Writer {
     }
 
     /// Waits out a shortage. Any other error is returned.
-    fn stall(&mut self, error: StoreError) -> Result<(), StoreError> {
+    pub fn stall(&mut self, error: StoreError) -> Result<(), StoreError> {
         if !error.is_shortage() {
             return Err(error);
         }

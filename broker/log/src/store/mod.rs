@@ -199,7 +199,7 @@ impl Store {
     pub fn is_closed(&self) -> bool {
         let is_checkpointed = !self.rounds.wants_checkpoint() && !self.writer.has_checkpoint();
         let is_settled = self.rounds.is_idle() && (is_checkpointed || self.writer.is_stalled());
-        self.is_closing && (self.has_failed || is_settled)
+        self.is_closing && (self.has_failed || is_settled || self.rounds.is_stalled())
     }
 
     pub fn poll_job(&mut self, now: Now) -> Option<Job> {
@@ -226,7 +226,10 @@ impl Store {
             Work::Reload(reload) => return self.reload_done(*reload, outcome),
             Work::Scrub(scrub) => return self.scrub_done(*scrub, outcome),
             _ if self.has_failed => return,
-            Work::Commit(commit) => outcome.map(|()| self.commit_done(commit)),
+            Work::Commit(commit) => match outcome {
+                Ok(()) => return self.commit_done(commit),
+                Err(error) => self.writer.stall(error).map(|()| self.rounds.stall(commit)),
+            },
             Work::Flush(flush) => self.flush_done(*flush, outcome),
             Work::Checkpoint(checkpoint) => self.writer.checkpoint_done(checkpoint, outcome),
             Work::Cleaning(cleaning) => self.cleaning_done(*cleaning, outcome),

@@ -73,8 +73,12 @@ impl Store {
         }
         let is_tick = fires(&mut self.timers.tick, TICK, now);
         if is_tick {
-            self.save_commits();
+            // No checkpoint can end meanwhile, so each frame would bring the journal's end nearer.
+            if !self.writer.is_stalled() {
+                self.save_commits();
+            }
             self.writer.wake();
+            self.rounds.wake();
         }
         if self.timers.pins_expire <= now.moment {
             self.pin([], now.moment);

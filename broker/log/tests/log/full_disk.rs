@@ -107,3 +107,22 @@ fn recovery_reports_progress_that_rises_with_the_journal() {
     assert!(heard.is_sorted() && heard.len() > 5, "{heard:?}");
     assert!(heard.ends_with(&[80, 90]), "{heard:?}");
 }
+
+#[test]
+fn a_journal_that_cannot_grow_waits_for_space_and_loses_nothing() {
+    let mut rig = Rig::new(LogConfig::default());
+    let appended = rig.fill(5, 1_000);
+    take_all_free_space(&rig);
+    for index in 1..100 {
+        rig.store.create(partition(index), LogConfig::default());
+        rig.wait(1);
+    }
+    let has_failed = |event: &Event| matches!(event, Event::Failed(_));
+    assert!(!rig.events.iter().any(has_failed) && rig.store.is_full());
+    assert!(rig.files("reserve").is_empty() && rig.batches() == appended);
+
+    rig.disk.set_capacity(1 << 30);
+    rig.wait(1);
+    rig.cut_power();
+    assert!(rig.store.logs().count() == 100 && rig.batches() == appended);
+}

@@ -24,9 +24,6 @@ pub struct Drive {
     pub slow_until: Moment,
     pub hung_until: Moment,
     full_until: Option<Moment>,
-    /// It was filled when the store had no reserve: before its first start, or right after it had
-    /// given the reserve up.
-    lacks_reserve: bool,
     /// The disk has been made to fail since the process last ended, so the process may give up.
     pub has_failed: bool,
     /// A bit has been flipped on it, which nothing is bound to notice until it is read.
@@ -45,7 +42,6 @@ impl Drive {
             slow_until: Moment(0),
             hung_until: Moment(0),
             full_until: None,
-            lacks_reserve: false,
             has_failed: false,
             is_corrupt: false,
         }
@@ -110,17 +106,15 @@ impl Drive {
     }
 
     pub fn fill(&mut self, until: Moment) {
-        let files = self.disk.files();
-        let used: u64 = files.iter().map(|(_, len)| len).sum();
-        self.lacks_reserve = !files.iter().any(|(path, _)| path == "reserve");
+        let used: u64 = self.disk.files().iter().map(|(_, len)| len).sum();
         self.disk
             .set_capacity(used + self.dice.pick(&[0, 2000, 20_000]));
         self.full_until = Some(until);
     }
 
-    /// Whether there is not a byte to be had, so that nothing could start on it.
+    /// Whether it is full, and has no reserve to give up: not yet, or no longer.
     pub fn is_exhausted(&self) -> bool {
-        self.full_until.is_some() && self.lacks_reserve
+        self.full_until.is_some() && self.disk.files().iter().all(|(path, _)| path != "reserve")
     }
 
     pub fn flip_a_bit(&mut self) {

@@ -170,6 +170,7 @@ impl Machine {
     }
 
     fn start(&mut self, raft: &mut Quorum) {
+        let is_exhausted = self.drive.is_exhausted();
         // Recovery writes too, so it must survive being cut short.
         if self.dice.percent(10) {
             self.drive.stop_soon();
@@ -179,7 +180,7 @@ impl Machine {
         let store = match self.open_store() {
             Ok(store) => store,
             Err(error) => {
-                let is_excused = self.drive.has_failed || self.drive.is_exhausted();
+                let is_excused = self.drive.has_failed || is_exhausted;
                 assert!(is_excused, "node {} cannot recover: {error}", self.id);
                 tracing::warn!(%error, "could not start");
                 self.drive.disk.crash();
