@@ -50,8 +50,8 @@ pub enum Output {
     Close(ConnId),
     /// The connection takes requests again.
     Resume(ConnId),
-    /// Run it, even if its connection ends, and pass the result to [`Node::handle_validated`]. Until
-    /// then the connection takes no requests.
+    /// Run it, even if its connection ends, and pass the result to [`Node::handle_validated`].
+    /// Until then the connection takes no requests.
     Validate(Box<Validation>),
     /// One whole frame, with its length.
     Peer(NodeId, Payload),

@@ -257,7 +257,7 @@ impl<'a, 'h> Shard<'a, 'h> {
         has_stopped
     }
 
-    /// Counts the turn, and at the end of a window reports the load and gives some away if it should.
+    /// Counts the turn. At the end of a window it reports the load, and may give some away.
     fn keep_time(&mut self, began: Moment) {
         let now = self.clock.now().moment;
         self.busy += now - began;
