@@ -7,10 +7,6 @@ use clap::Parser;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 
-/// The system's allocator takes a quarter of a run's time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Simulates Ottla clusters under faults. A seed gives the same run every time.
 #[derive(Parser)]
 struct Arguments {
